@@ -9,7 +9,7 @@ import statistics
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from benchmarks.harness import new_trial, publish, real_broker, resident_megabytes
 from benchmarks.speed.messages import arrays
@@ -40,6 +40,11 @@ class SharedBroker:
             self._broker.outage(seconds)
         self._everyone.wait()
 
+    def give_up_on(self, run):
+        """Or the other groups would wait for one that has failed."""
+        if run.exception():
+            self._everyone.abort()
+
 
 def run_scope(broker, scope, faults, records, seed):
     rng = random.Random(f"{seed}{scope}")
@@ -69,7 +74,11 @@ def faults(options):
     share = -(-options.faults // 3), -(-options.records // 3)
     with real_broker(own=True) as broker, ThreadPoolExecutor(3) as pool:
         shared = SharedBroker(broker)
-        results = list(pool.map(lambda scope: run_scope(shared, scope, *share, options.seed), SCOPES))
+        runs = [pool.submit(run_scope, shared, scope, *share, options.seed) for scope in SCOPES]
+        for run in runs:
+            run.add_done_callback(shared.give_up_on)
+        results = {run: run.result() for run in as_completed(runs)}
+    results = [results[run] for run in runs]
     for scope, (inflicted, records, verdict, events) in zip(SCOPES, results, strict=True):
         print(f"{scope}: {len(inflicted)} faults, {records:,} records, {events} events: {verdict}")
     print(dict(Counter(fault for inflicted, *_ in results for fault in inflicted)))

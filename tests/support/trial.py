@@ -11,10 +11,12 @@ import urllib.error
 import urllib.request
 import uuid
 
-from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
+from eddyline_worker.errors import TryLaterError
+from eddyline_worker.kafka.clients import close_soon
 from eddyline_worker.kafka.cluster import connect
 from eddyline_worker.kafka.scan import scan
 from eddyline_worker.settings import Connection
@@ -72,7 +74,7 @@ class Worker:
 
     def wait_until(self, condition, what, seconds=120):
         def met():
-            assert self.alive, f"the worker exited while waiting for {what}:\n{self.log}"
+            assert self.alive, f"exit code {self.process.returncode} while waiting for {what}:\n{self.log}"
             return condition()
 
         return wait_for(met, what, seconds)
@@ -125,6 +127,7 @@ class Trial:
         )
         self.admin = AdminClient({"bootstrap.servers": brokers, "log_level": 0})
         self.cluster = connect(Connection(brokers=brokers), self.group)
+        self._onlookers = {}  # by group
 
     def __enter__(self):
         return self
@@ -132,6 +135,8 @@ class Trial:
     def __exit__(self, failure, *_):
         for worker in self.workers:
             worker.kill(dump_stacks=bool(failure))
+        for consumer in self._onlookers.values():
+            close_soon(consumer.close)
         if failure:
             self.print_logs()
 
@@ -206,12 +211,14 @@ class Trial:
 
     def committed(self, topic=None):
         """Without waiting for open transactions."""
-        request = ConsumerGroupTopicPartitions(self.group)
-        with contextlib.suppress(Exception):
-            places = self.admin.list_consumer_group_offsets([request])[self.group].result().topic_partitions
-            return {
-                p.partition: p.offset for p in places if p.topic == (topic or self.topic) and p.offset > 0
-            }
+        topic = topic or self.topic
+        if self.group not in self._onlookers:
+            rules = {"group_id": self.group, "isolation_level": "read_uncommitted"}
+            self._onlookers[self.group] = self.cluster.clients.consumer(**rules)
+        with contextlib.suppress(KafkaException, TryLaterError):
+            wanted = [TopicPartition(topic, p) for p in range(self.cluster.require(topic).partitions)]
+            places = self._onlookers[self.group].committed(wanted, 10)
+            return {p.partition: p.offset for p in places if p.offset > 0}
         return {}
 
     def move_offsets(self, offsets):

@@ -1,8 +1,12 @@
 """All that a worker has been asked to do, gathered from its settings."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
+from eddyline.monitor import Monitor
+from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.inputs.options import InputSettings, RegistrySettings
+from eddyline_worker.monitors import monitor_maker
 from eddyline_worker.settings import ModelPolicy, ModelShape, OutputTopics, Service
 
 
@@ -15,3 +19,10 @@ class Job:
     policy: ModelPolicy
     inputs: InputSettings
     registry: RegistrySettings
+    _makers: dict[Layout, Callable[[], Monitor]] = field(default_factory=dict)
+
+    def monitor_maker(self, layout: Layout) -> Callable[[], Monitor]:
+        """Kept, so that a reference file is learned once, not at each restore of each shard."""
+        if layout not in self._makers:
+            self._makers[layout] = monitor_maker(self.shape, self.policy, layout)
+        return self._makers[layout]

@@ -3,7 +3,7 @@
 import logging
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -86,15 +86,19 @@ def tidy(error: KafkaError) -> str:
     return re.sub(r" \(after \d+ms in state.*", "", error.str())
 
 
+def close_soon(close: Callable[[], None]) -> None:
+    """Waits only a second for it: closing a client can block for as long as its broker is away."""
+    closing = threading.Thread(target=close, name="closing", daemon=True)
+    closing.start()
+    closing.join(1)
+
+
 @contextmanager
 def briefly(consumer: Consumer) -> Iterator[Consumer]:
-    """Closes the consumer afterwards, but does not wait long for that: its broker may be away."""
     try:
         yield consumer
     finally:
-        closing = threading.Thread(target=consumer.close, name="closing", daemon=True)
-        closing.start()
-        closing.join(2)
+        close_soon(consumer.close)
 
 
 class Clients:

@@ -1,22 +1,16 @@
 """Questions to the brokers about topics, offsets and groups."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
-    IsolationLevel,
-    KafkaError,
-    KafkaException,
-    TopicCollection,
-    TopicPartition,
-)
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from eddyline_worker.errors import EddylineError, TryLaterError
-from eddyline_worker.kafka.clients import Clients, raise_if_permanent, tidy
+from eddyline_worker.kafka.clients import Clients, briefly, raise_if_permanent, tidy
 from eddyline_worker.settings import Connection, Group
 
 REQUEST_SECONDS = 10
@@ -36,6 +30,7 @@ class Cluster:
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
         self._admin = clients.admin()
+        self._offset_readers = threading.Semaphore(8)  # each has threads of its own
 
     def connect(self) -> None:
         deadline = time.monotonic() + REQUEST_SECONDS
@@ -126,13 +121,14 @@ class Cluster:
 
     def committed(self, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
         """The group's offsets, once no transaction has any pending. Those that it lacks are left out."""
-        group = self.clients.group
-        request = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, p) for p in partitions])
-        with self._asking(f"the offsets of the group {group}") as admin:
-            futures = admin.list_consumer_group_offsets(
-                [request], require_stable=True, request_timeout=REQUEST_SECONDS
-            )
-            places = futures[group].result().topic_partitions
+        wanted = [TopicPartition(topic, partition) for partition in partitions]
+        # Not by the admin client, which crashes the process if the broker answers NOT_COORDINATOR.
+        with (
+            self._asking(f"the offsets of the group {self.clients.group}"),
+            self._offset_readers,
+            briefly(self.clients.consumer()) as consumer,
+        ):
+            places = consumer.committed(wanted, REQUEST_SECONDS)
             for place in places:
                 if place.error:  # or a pending transaction would look like no offset
                     raise KafkaException(place.error)

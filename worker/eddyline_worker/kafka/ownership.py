@@ -1,5 +1,6 @@
 """The shards that this worker owns: being restored, or at work."""
 
+import threading
 import time
 from collections.abc import Iterable
 
@@ -20,6 +21,7 @@ class Ownership:
         self.shards: dict[Place, Shard] = {}
         self.readers = {topic: Reader(cluster.clients, topic) for topic in job.service.topic}
         self._restores: dict[Place, tuple[Restore, float]] = {}
+        self._waiting_rooms = {topic: threading.Semaphore() for topic in job.service.topic}
         self._cluster, self._topics, self._job = cluster, topics, job
         self._metrics, self._pulse = metrics, pulse
 
@@ -34,8 +36,9 @@ class Ownership:
         for topic, partition in places:
             # With one model for the topic, the owner of partition 0 reads them all.
             if partition == 0 or self._job.shape.model_per != "topic":
-                restore = Restore(self._cluster, self._topics, self._job, topic, partition)
-                self._restores[topic, partition] = restore, time.monotonic()
+                place, waiting_room = (topic, partition), self._waiting_rooms[topic]
+                restore = Restore(self._cluster, self._topics, self._job, place, waiting_room)
+                self._restores[place] = restore, time.monotonic()
 
     def drop(self, places: Iterable[Place]) -> None:
         """Forget shards, with whatever they had not committed."""

@@ -10,6 +10,7 @@ import msgspec
 from eddyline_worker.errors import TryLaterError, UsageError
 from eddyline_worker.job import Job
 from eddyline_worker.kafka.cluster import Cluster, TopicInfo
+from eddyline_worker.kafka.membership import Place
 from eddyline_worker.kafka.positions import Positions, StateError, recover_command
 from eddyline_worker.kafka.sampling import find_layout
 from eddyline_worker.kafka.shard import Shard
@@ -37,31 +38,42 @@ def read_positions(cluster: Cluster, topic: str, info: TopicInfo, partitions: It
 
 
 class Restore:
-    def __init__(self, cluster: Cluster, topics: Topics, job: Job, topic: str, number: int) -> None:
+    """A topic's restores share `waiting_room`, so that only one at a time polls for the first manifest."""
+
+    def __init__(
+        self, cluster: Cluster, topics: Topics, job: Job, place: Place, waiting_room: threading.Semaphore
+    ) -> None:
         self.shard: Future[Shard] = Future()
         self.waiting_for_input = False  # there is nothing to restore, and the features are not known yet
         self._cluster, self._topics, self._job = cluster, topics, job
-        self._topic, self._number = topic, number
+        self._topic, self._number = place
+        self._waiting_room = waiting_room
         self._pulse = Pulse()
-        threading.Thread(target=self._run, name=f"restore-{topic}-{number}", daemon=True).start()
+        threading.Thread(target=self._run, name=f"restore-{place}", daemon=True).start()
 
     def cancel(self) -> None:
         self._pulse.stop(grace=0)
 
     def _run(self) -> None:
         try:
-            self.shard.set_result(self._persist())
+            self.shard.set_result(self._persist() or self._follow())
         except Stopped:
             pass
         except Exception as error:
             self.shard.set_exception(error)
 
-    def _persist(self) -> Shard:
+    def _follow(self) -> Shard:
+        with self._pulse.holding(self._waiting_room):
+            while not (shard := self._persist()):
+                self._pulse.sleep(0.25)
+        return shard
+
+    def _persist(self) -> Shard | None:
+        """None while another shard has yet to choose the features."""
         doubted = False
         while True:
             try:
-                if shard := self._attempt():
-                    return shard
+                return self._attempt()
             except TryLaterError as error:
                 seldom("restore", logging.INFO, f"waiting to restore {self._topic}: {error}")
             except StateError:
@@ -79,7 +91,8 @@ class Restore:
         positions = read_positions(self._cluster, self._topic, info, partitions)
         stored = Stored(self._cluster, self._topic, self._pulse.beat)
         with stored.explaining():
-            with _reading:
+            stored.wait_for_open_transactions(self._number)
+            with self._pulse.holding(_reading):
                 manifest, index = stored.index_for(self._number)
                 if manifest:
                     return self._open(manifest, index, positions, stored)

@@ -1,13 +1,13 @@
 """The worker's loop: read, learn, commit."""
 
 import logging
-import threading
 import time
 from contextlib import suppress
 
 from eddyline_worker import names
 from eddyline_worker.errors import EddylineError, TryLaterError
 from eddyline_worker.job import Job
+from eddyline_worker.kafka.clients import close_soon
 from eddyline_worker.kafka.cluster import Cluster
 from eddyline_worker.kafka.command_feed import CommandFeed
 from eddyline_worker.kafka.membership import Membership, Place
@@ -160,13 +160,10 @@ class Runner:
         self._watch.stop()
         self._owned.drop_all()
         self._transactions.close()
-        # Leaving lets the next owner start at once, but must not hang on a broker that is away.
-        leaving = threading.Thread(target=self._close_consumers, daemon=True)
-        leaving.start()
-        leaving.join(1.0)
+        close_soon(self._close_consumers)
 
     def _close_consumers(self) -> None:
-        self._group.leave()
+        self._group.leave()  # first, so that the next owner can start at once
         self._commands.close()
         for reader in self._owned.readers.values():
             reader.close()

@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, Message, TopicPartition
 
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.clients import Clients, briefly, raise_if_permanent, tidy
 
-_SILENT_POLLS = 1200  # a minute: longer than any transaction of ours stays open
+_SILENT_POLLS = 600  # half a minute: longer than any transaction of ours stays open
 
 
 def offset_of(message: Message) -> int:
@@ -22,12 +22,13 @@ def scan(
     partition: int,
     end: int,
     pulse: Callable[[], None] = lambda: None,
-    start: int = OFFSET_BEGINNING,
+    start: int = 0,
 ) -> Iterator[Message]:
     """The committed records below `end`. It waits for an open transaction that stands in the way."""
     if end == 0:
         return
-    with briefly(clients.consumer()) as consumer:
+    # Starting from OFFSET_BEGINNING instead would cost a new client half a second.
+    with briefly(clients.consumer(auto_offset_reset="earliest")) as consumer:
         consumer.assign([TopicPartition(topic, partition, start)])
         silent = 0
         while (silent := silent + 1) < _SILENT_POLLS:

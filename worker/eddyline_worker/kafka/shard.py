@@ -18,7 +18,6 @@ from eddyline_worker.kafka.positions import offset_mark
 from eddyline_worker.kafka.topics import Topics
 from eddyline_worker.kafka.transactions import Bulk, Outbox, Outgoing
 from eddyline_worker.models import EventMessage, Model
-from eddyline_worker.monitors import monitor_maker
 from eddyline_worker.pipeline import Output, Pipeline
 from eddyline_worker.state import contents
 from eddyline_worker.state.blobs import Blobs
@@ -51,7 +50,7 @@ class Shard:
         self.unsent: tuple[Outbox, Tally] | None = None
         for model in self.models.by_name.values():
             model.monitor.false_event_rate = job.policy.false_event_rate
-        new_monitor = monitor_maker(job.shape, job.policy, manifest.layout)
+        new_monitor = job.monitor_maker(manifest.layout)
         self.pipeline = Pipeline(
             self.topic, self.number, job.shape.model_per, job.policy, self.models, new_monitor
         )

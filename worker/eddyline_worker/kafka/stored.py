@@ -1,11 +1,13 @@
 """Reads one input topic's snapshot topic."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from eddyline.snapshot import NewerFormatError, SnapshotError
 from eddyline_worker import names
-from eddyline_worker.kafka.cluster import Cluster
+from eddyline_worker.errors import TryLaterError
+from eddyline_worker.kafka.cluster import REQUEST_SECONDS, Cluster
 from eddyline_worker.kafka.positions import StateError, recover_command
 from eddyline_worker.kafka.scan import offset_of, scan
 from eddyline_worker.state.contents import Manifest
@@ -25,6 +27,16 @@ class Stored:
         end = ends(self.name, [partition])[partition]
         messages = scan(self._cluster.clients, self.name, partition, end, self._pulse)
         return Index((offset_of(message), message.key() or b"", message.value()) for message in messages)
+
+    def wait_for_open_transactions(self, shard: int) -> None:
+        """Those that are open now. A scan would wait for them too, but with a consumer held meanwhile."""
+        home, deadline = shard % self.partitions, time.monotonic() + REQUEST_SECONDS
+        end = self._cluster.ends(self.name, [home])[home]
+        while self._cluster.stable_ends(self.name, [home])[home] < end:
+            if time.monotonic() > deadline:
+                raise TryLaterError(f"{self.name} partition {home} has an open transaction")
+            self._pulse()
+            time.sleep(0.05)
 
     def index_for(self, shard: int) -> tuple[Manifest | None, Index]:
         guess = shard % self.partitions
