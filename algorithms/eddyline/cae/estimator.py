@@ -58,6 +58,12 @@ class CAE(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         return self._current().predict(self._validate(X, reset=False))
 
     def _validate(self, X: ArrayLike, reset: bool) -> Floats:
+        # scikit-learn's checks take as long as learning 2,000 rows, so a plain array skips them.
+        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.flags.carray and X.size > 0
+        if is_plain and not reset and not hasattr(self, "feature_names_in_"):
+            rows = np.asarray(X)
+            if rows.shape[1:] == (self.n_features_in_,) and np.isfinite(rows).all():
+                return rows
         return np.asarray(validate_data(self, X, reset=reset, dtype=np.float64, order="C"))
 
     def _learn(self, X: ArrayLike, reset: bool) -> Floats:

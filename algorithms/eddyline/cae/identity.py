@@ -59,6 +59,9 @@ class Identities:
         `held` is the mass that each node had at the last naming. A cluster merges or splits only when
         `patience` namings in a row have called for it.
         """
+        if self._is_unchanged(groups, ids):
+            self.waiting = {}
+            return ids
         names, merges, parents = _settle_claims(groups, ids, held + 1e-9 * mass)
         # A group is new, not a piece of an old one, if it is growing twice as fast as the whole stream.
         growth = 1 - np.bincount(groups, held) / np.bincount(groups, mass)
@@ -83,6 +86,11 @@ class Identities:
             named[(ids == cluster) & (named < first_new)] = cluster
         self.live = sorted(set(named.tolist()))
         return named
+
+    def _is_unchanged(self, groups: Ints, ids: Ints) -> bool:
+        names = np.full(groups.max() + 1, -1)
+        names[groups] = ids
+        return sorted(names.tolist()) == self.live and np.array_equal(names[groups], ids)
 
     def current_id(self, cluster: int) -> int:
         for change in self.lineage:

@@ -10,7 +10,7 @@ from eddyline.cae.compiled import Records
 from eddyline.cae.nodes import NODE, TOTALS
 from eddyline.cae.records import COUNT, load_records, save_records
 from eddyline.cae.scaling import MEMORY, SAMPLE_SIZE
-from eddyline.cae.search import FARTHEST, LARGEST, MAX_NODES
+from eddyline.cae.search import FARTHEST, LARGEST, MAX_NODES, aligned_zeros
 from eddyline.snapshot import State
 
 REVIEW_INTERVAL = 4096
@@ -30,8 +30,9 @@ class Network:
         self._sample = np.zeros((n_features, SAMPLE_SIZE))
         self._frame = np.zeros((3, n_features))
         self._centre, self._weight, self._residual = self._frame  # one array, as each argument costs time
-        self._positions = _aligned_zeros(n_features, MAX_NODES)
-        self._allowance = np.zeros(MAX_NODES, np.float32)
+        self._positions = aligned_zeros(n_features * MAX_NODES).reshape(n_features, MAX_NODES)
+        self._allowance = aligned_zeros(MAX_NODES)
+        self._allowance[:] = np.inf
         self._slots = np.zeros(MAX_NODES, NODE)
         self._totals = np.zeros(1, TOTALS)
 
@@ -67,7 +68,8 @@ class Network:
 
     def review(self, seq: int) -> Ints:
         """Bring the bandwidths up to date, forget a little, and return each node's group."""
-        self._rescale(seq)
+        sample = self._sample[:, :seq]
+        self._totals["finest"] = scaling.rescale(sample, self._frame, self._positions, self.nodes, seq)
         if not len(self.nodes):
             self._begin(seq)
         standard = self._standard(seq)
@@ -91,32 +93,11 @@ class Network:
         rows = self._sample[:, :seq].T.copy()
         self._totals["n_nodes"] = 1
         self.nodes["mass"], self.nodes["cluster"] = 1, -1
-        self._place(rows[:1])
+        with np.errstate(over="ignore"):
+            self._positions[:, 0] = np.clip((rows[0] - self._centre) * self._weight, -FARTHEST, FARTHEST)
         self._set_allowances()
         n = len(rows)
         self.learn(rows[1:], 1, np.empty(n, np.int64), np.empty(n), np.empty(n, np.bool_))
-
-    def _rescale(self, seq: int) -> None:
-        """Take new bandwidths from the sample, leaving the nodes where they are in the input's units."""
-        positions = self.positions()
-        centre, scale, step_sizes = scaling.describe(self._sample[:, :seq])
-        weight = scaling.choose_weights(scale, step_sizes, self._weight, self._residual, seq)
-        known = self._weight > 0
-        if known.any():
-            growth = np.exp(np.clip(np.log(weight[known]) - np.log(self._weight[known]), -5, 5))
-            self._residual[known] = np.minimum(self._residual[known] * growth, 1)
-            self.nodes["radius"] = np.minimum(self.nodes["radius"] * scaling.median(growth), len(weight))
-        if not known.all():
-            self._residual[~known] = 1 / scaling.KERNEL_WIDTH
-            positions[:, ~known] = centre[~known]
-        self._centre[:], self._weight[:] = centre, weight
-        self._totals["finest"] = scaling.finest_radius(step_sizes, weight)
-        self._place(positions)
-
-    def _place(self, positions: Floats) -> None:
-        with np.errstate(over="ignore"):
-            scaled = (positions - self._centre) * self._weight
-        self._positions[:, : len(positions)] = np.clip(scaled, -FARTHEST, FARTHEST).T
 
     def _forget(self, smallest: float) -> None:
         """Fade old rows as fast as new ones came, but spare quiet clusters: they may come back."""
@@ -181,10 +162,3 @@ class Network:
         self._weight[:] = snapshot.array(state, "weight", np.float64, (d,), 0, LARGEST)
         self._residual[:] = snapshot.array(state, "residual", np.float64, (d,), 0, 1)
         self._set_allowances()
-
-
-def _aligned_zeros(n_rows: int, n_columns: int) -> Singles:
-    """Starts on a cache line: vector loads that straddle two take twice as long."""
-    spare = np.zeros(n_rows * n_columns + 16, np.float32)
-    start = -spare.ctypes.data % 64 // 4
-    return spare[start : start + n_rows * n_columns].reshape(n_rows, n_columns)

@@ -7,9 +7,10 @@ import numpy as np
 from eddyline.arrays import Singles
 from eddyline.cae.compiled import Record, Records, step
 from eddyline.cae.scaling import MEMORY
-from eddyline.cae.search import MAX_NODES
+from eddyline.cae.search import MAX_NODES, rank
 
 MAX_EDGES = 16
+TINY = np.float32(1e-30)
 
 NODE = np.dtype(
     [
@@ -62,13 +63,10 @@ def pull(a: np.float32, b: np.float32) -> np.float32:
 @step
 def connect(node: Record, other: int, traffic: float) -> None:
     """Add traffic to an edge. A new edge takes over the weakest one, which keeps the total right."""
-    slot = 0
+    least = np.uint32(0xFFFFFFFF)
     for e in range(MAX_EDGES):
-        if node.neighbours[e] == other:
-            slot = e
-            break
-        if node.traffic[e] < node.traffic[slot]:
-            slot = e
+        least = min(least, rank(np.float32(0) if node.neighbours[e] == other else node.traffic[e] + TINY, e))
+    slot = least & 0xFF
     node.neighbours[slot] = other
     node.traffic[slot] += traffic
 

@@ -1,10 +1,12 @@
 """A bandwidth for each feature, in place of Eq. 10's single one, so that units do not matter."""
 
+import math
+
 import numpy as np
 
-from eddyline.arrays import Floats
-from eddyline.cae.compiled import step
-from eddyline.cae.search import LARGEST
+from eddyline.arrays import Floats, Singles
+from eddyline.cae.compiled import Records, kernel, step
+from eddyline.cae.search import FARTHEST, LARGEST
 
 # About how many of the latest rows the network describes.
 MEMORY = 65536
@@ -14,6 +16,7 @@ KERNEL_WIDTH = 16.0
 FINEST_RADIUS = 0.09
 # The most that a feature is sharpened because the clusters differ in it.
 MOST_FOCUS = 3.0
+MOST_GROWTH = math.exp(5)  # of a radius, in one review
 
 
 @step
@@ -29,55 +32,115 @@ def keep_sample(x: Floats, sample: Floats, seq: int) -> None:
             sample[j, slot] = min(max(x[j], -LARGEST), LARGEST)
 
 
-def median(values: Floats) -> float:
-    """NumPy's own takes ten times as long on so few values."""
-    ordered = np.sort(values)
-    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+def rescale(sample: Floats, frame: Floats, positions: Singles, nodes: Records, seq: int) -> float:
+    """Take new bandwidths from the sample, leaving the nodes where they are in the input's units.
 
-
-def describe(sample: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each feature's median, scale and step, from a sample with one feature to a row.
-
-    The scale comes from how closely the sorted values lie, and for a Gaussian is its standard deviation. It
-    ignores outliers and the gaps between clusters. A constant feature has scale 0. The step is the least
-    difference between the values of a discrete feature, and 0 for others.
+    `frame` holds each feature's centre, weight (its reciprocal bandwidth) and residual (the mean distance
+    from a row to its winner). Returns the finest radius.
     """
-    ordered, n = np.sort(sample), sample.shape[1]
-    stride = max(n // 20, 2)
-    spans = np.sort(ordered[:, stride:] - ordered[:, :-stride])
-    middle = ((spans == 0).sum(axis=1) + spans.shape[1] - 1) // 2
-    scale = spans[np.arange(len(spans)), np.minimum(middle + 1, spans.shape[1] - 1)] * (0.33 * n / stride)
+    ordered = np.sort(sample)
+    stride = max(sample.shape[1] // 20, 2)
+    return _rescale(
+        ordered, np.sort(ordered[:, stride:] - ordered[:, :-stride]), frame, positions, nodes, seq
+    )
+
+
+@kernel
+def _rescale(
+    ordered: Floats, spans: Floats, frame: Floats, positions: Singles, nodes: Records, seq: int
+) -> float:
+    width = len(ordered)
+    scales, steps, weights, scratch = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
+    for j in range(width):
+        scales[j], steps[j] = scale_of(ordered[j], spans[j]), step_of(ordered[j])
+    choose_weights(scales, steps, frame[1], frame[2], seq, weights, scratch)
+    carry_over(frame[1], weights, frame[2], nodes, scratch)
+    # Nodes stay wider than the step of a discrete feature, or each of its values would become a cluster.
+    finest = FINEST_RADIUS / KERNEL_WIDTH
+    for j in range(width):
+        centre = ordered[j, ordered.shape[1] // 2]
+        for k in range(len(nodes)):
+            offset = positions[j, k] / frame[1, j] + (frame[0, j] - centre) if frame[1, j] else 0.0
+            positions[j, k] = min(max(offset * weights[j], -FARTHEST), FARTHEST)
+        frame[0, j], frame[1, j], finest = centre, weights[j], max(finest, steps[j] * weights[j])
+    return min(finest, 1 / KERNEL_WIDTH)
+
+
+@step
+def scale_of(ordered: Floats, spans: Floats) -> float:
+    """From how closely a feature's sorted values lie: for a Gaussian, its standard deviation.
+
+    It ignores outliers and the gaps between clusters, and is 0 for a constant feature.
+    """
+    n, ties = len(ordered), 0
+    for k in range(len(spans)):
+        ties += spans[k] == 0
+    middle = min((ties + len(spans) + 1) // 2, len(spans) - 1)
+    scale = spans[middle] * (0.33 * n / (n - len(spans)))
     # A spike of nearly equal values must not push the others beyond the kernel's reach.
-    scale = np.maximum(scale, (ordered[:, n - n // 10] - ordered[:, n // 10]) / 200)
-
-    gaps = np.diff(ordered)
-    distinct = gaps > 0
-    n_values = 1 + distinct.sum(axis=1)
-    discrete, steps = (n_values > 2) & (n_values < n // 4), np.zeros(len(gaps))
-    if discrete.any():
-        steps[discrete] = np.where(distinct, gaps, np.inf).min(axis=1)[discrete]
-    return ordered[:, n // 2], scale, steps
+    return float(max(scale, (ordered[n - n // 10] - ordered[n // 10]) / 200))
 
 
-def choose_weights(scale: Floats, steps: Floats, weight: Floats, residual: Floats, seq: int) -> Floats:
-    """The next reciprocal bandwidths. A constant feature keeps its weight, which is 0 until it first varies.
-
-    `residual` is the mean distance from a row to its winner in each feature, under the present weights.
-    """
-    varies = scale > 1 / LARGEST
-    plain = np.where(varies, 1 / KERNEL_WIDTH / np.maximum(scale, 1 / LARGEST), weight)
-    # A weight that is far out starts afresh. The others move gently, and ever more so, to keep ids steady.
-    near = varies & (weight > plain / 3) & (weight < plain * 3 * MOST_FOCUS)
-    if near.any():
-        focus = weight[near] / plain[near]
-        # A feature that the nodes fit better than most is one in which the clusters differ.
-        misfit = residual[near] / focus + 1e-9
-        wanted = np.where(steps[near] > 0, 1, np.clip(median(misfit) / misfit, 1, MOST_FOCUS))
-        rate = 0.7 * min(max((MEMORY / 2 / seq) ** 1.5, 1 / 128), 1)
-        plain[near] *= focus * (wanted / focus) ** rate
-    return plain
+@step
+def step_of(ordered: Floats) -> float:
+    """The least difference between the values of a discrete feature, and 0 for others."""
+    values, least = 1, math.inf
+    for k in range(1, len(ordered)):
+        if ordered[k] > ordered[k - 1]:
+            values, least = values + 1, min(least, ordered[k] - ordered[k - 1])
+        if values >= len(ordered) // 4:
+            return 0.0
+    return least if values > 2 else 0.0
 
 
-def finest_radius(steps: Floats, weight: Floats) -> float:
-    """Nodes stay wider than the step of a discrete feature, or each of its values would become a cluster."""
-    return min(max(float((steps * weight).max()), FINEST_RADIUS / KERNEL_WIDTH), 1 / KERNEL_WIDTH)
+@step
+def choose_weights(
+    scales: Floats, steps: Floats, old: Floats, residual: Floats, seq: int, new: Floats, misfits: Floats
+) -> None:
+    """A constant feature keeps its weight, which is 0 until it first varies. `misfits` is scratch."""
+    count = 0
+    for j in range(len(new)):
+        new[j] = 1 / KERNEL_WIDTH / scales[j] if scales[j] > 1 / LARGEST else old[j]
+        if is_near(scales[j], old[j], new[j]):
+            misfits[count], count = residual[j] / (old[j] / new[j]) + 1e-9, count + 1
+    usual, rate = median(misfits[:count]), 0.7 * min(max((MEMORY / 2 / seq) ** 1.5, 1 / 128), 1.0)
+    for j in range(len(new)):
+        if is_near(scales[j], old[j], new[j]):
+            # A feature that the nodes fit better than most is one in which the clusters differ.
+            focus = old[j] / new[j]
+            wanted = 1.0 if steps[j] > 0 else min(max(usual / (residual[j] / focus + 1e-9), 1.0), MOST_FOCUS)
+            new[j] *= focus * (wanted / focus) ** rate
+
+
+@step
+def is_near(scale: float, old: float, plain: float) -> bool:
+    """A weight that is far out starts afresh. The others move ever more gently, to keep ids steady."""
+    return scale > 1 / LARGEST and plain / 3 < old < plain * 3 * MOST_FOCUS
+
+
+@step
+def carry_over(old: Floats, new: Floats, residual: Floats, nodes: Records, growths: Floats) -> None:
+    """Express the residuals and the nodes' radii under the new weights. `growths` is scratch."""
+    count = 0
+    for j in range(len(new)):
+        if old[j] > 0:
+            growths[count] = min(max(new[j] / old[j], 1 / MOST_GROWTH), MOST_GROWTH)
+            residual[j], count = min(residual[j] * growths[count], 1.0), count + 1
+        else:
+            residual[j] = 1 / KERNEL_WIDTH
+    growth = median(growths[:count])
+    for k in range(len(nodes)):
+        nodes[k].radius = min(nodes[k].radius * growth, len(new))
+
+
+@step
+def median(values: Floats) -> float:
+    """Or 1 if there are none. Sorts them by Shell's method, since numba's own takes seconds to compile."""
+    gap = len(values)
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for end in range(gap, len(values)):
+            k = end
+            while k >= gap and values[k - gap] > values[k]:
+                values[k - gap], values[k], k = values[k], values[k - gap], k - gap
+    return float(values[(len(values) - 1) // 2] + values[len(values) // 2]) / 2 if len(values) else 1.0

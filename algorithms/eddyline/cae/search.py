@@ -16,6 +16,14 @@ LARGEST = 1e300
 FARTHEST = 1e15
 
 
+@kernel
+def aligned_zeros(size: int) -> Singles:
+    """Starts on a cache line: vector loads that straddle two take twice as long."""
+    spare = np.zeros(size + 16, np.float32)
+    start = 16 - int(np.int64(spare.ctypes.data % 64)) // 4
+    return spare[start : start + size]
+
+
 @step
 def standardise(x: Floats, centre: Floats, weight: Floats, z: Singles) -> None:
     """Express a row in kernel widths from the centre."""
@@ -34,18 +42,18 @@ def loss(a: np.float32, b: np.float32) -> np.float32:
 def measure(z: Singles, positions: Singles, n: int, losses: Singles) -> None:
     """Sum the loss between a row and each of the first n nodes."""
     whole = len(z) - len(z) % 4
-    for k in range(n):
-        losses[k] = 0
     # Four features a pass, or loading and storing the sums would cost more than the arithmetic.
     for j in range(0, whole, 4):
         z0, z1, z2, z3 = z[j], z[j + 1], z[j + 2], z[j + 3]
         y0, y1, y2, y3 = positions[j], positions[j + 1], positions[j + 2], positions[j + 3]
         for k in range(n):
-            losses[k] += (loss(z0, y0[k]) + loss(z1, y1[k])) + (loss(z2, y2[k]) + loss(z3, y3[k]))
+            more = (loss(z0, y0[k]) + loss(z1, y1[k])) + (loss(z2, y2[k]) + loss(z3, y3[k]))
+            losses[k] = losses[k] + more if j else more
     for j in range(whole, len(z)):
         z0, y0 = z[j], positions[j]
         for k in range(n):
-            losses[k] += loss(z0, y0[k])
+            more = loss(z0, y0[k])
+            losses[k] = losses[k] + more if j else more
 
 
 @step
@@ -59,16 +67,18 @@ def find_winners(
     z: Singles, positions: Singles, allowance: Singles, n: int, losses: Singles
 ) -> tuple[int, int]:
     """The two nodes of least loss, leaving each node's loss in `losses`. A lone node is both."""
-    measure(z, positions, n, losses)
+    # Whole vectors are quicker than a remainder. A node that does not exist has an infinite allowance.
+    padded = (n + 31) // 32 * 32
+    measure(z, positions, padded, losses)
     first = gap = np.uint32(0xFFFFFFFF)
-    for k in range(n):
+    for k in range(padded):
         losses[k] *= allowance[k]
         first = min(first, rank(losses[k], k))
     # Unsigned subtraction wraps the first winner round to the largest gap.
     beyond = np.uint32(first + np.uint32(1))
-    for k in range(n):
+    for k in range(padded):
         gap = min(gap, np.uint32(rank(losses[k], k) - beyond))
-    return int(np.int64(first & 0xFF)), int(np.int64((beyond + gap) & 0xFF))
+    return int(np.int64(first & 0xFF)), min(int(np.int64((beyond + gap) & 0xFF)), n - 1)
 
 
 @step
@@ -88,7 +98,7 @@ def nearest(
     n: int,
     total_mass: float,
 ) -> Ints:
-    z, losses = np.empty(X.shape[1], np.float32), np.empty(n, np.float32)
+    z, losses = np.empty(X.shape[1], np.float32), aligned_zeros(MAX_NODES)
     winners = np.empty(len(X), np.int64)
     for i in range(len(X)):
         standardise(X[i], centre, weight, z)

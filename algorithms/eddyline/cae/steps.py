@@ -8,7 +8,7 @@ from eddyline.arrays import Floats, Ints, Mask, Singles
 from eddyline.cae.compiled import Record, Records, kernel, step
 from eddyline.cae.nodes import age_edges, budget, connect, make_room, pull, set_mass
 from eddyline.cae.scaling import KERNEL_WIDTH, keep_sample
-from eddyline.cae.search import MAX_NODES, find_winners, loss, speaker, standardise
+from eddyline.cae.search import MAX_NODES, aligned_zeros, find_winners, loss, speaker, standardise
 
 # A row is novel when it lies this many standard deviations beyond its winner's usual rows.
 VIGILANCE = 1.8
@@ -111,7 +111,7 @@ def learn(
     novel: Mask,
 ) -> None:
     """Algorithm 1 on the rows, after `seq` earlier rows. The last three arrays are the output."""
-    z, losses = np.empty(X.shape[1], np.float32), np.empty(MAX_NODES, np.float32)
+    z, losses = np.empty(X.shape[1], np.float32), aligned_zeros(MAX_NODES)
     centre, weight, residual, totals = frame[0], frame[1], frame[2], all_totals[0]
     for i in range(len(X)):
         seq += 1
