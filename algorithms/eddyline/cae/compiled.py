@@ -21,6 +21,16 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, error_model="numpy")(function))
 
 
+def summing_kernel(function: Function) -> Function:
+    """Compile a function that allocates nothing, and whose sums may be reordered so as to vectorise.
+
+    Its last bits may then differ between processors, so it is not for CAE's decisions.
+    """
+    return cast(
+        Function, numba.njit(cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc"})(function)
+    )
+
+
 def step(function: Function) -> Function:
     """Compile a function that only kernels call and that allocates nothing.
 

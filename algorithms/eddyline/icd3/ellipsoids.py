@@ -8,7 +8,7 @@ import numpy as np
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
-from eddyline.cae.compiled import kernel, step
+from eddyline.cae.compiled import kernel, step, summing_kernel
 from eddyline.icd3.prototypes import squared_distance
 from eddyline.icd3.scaling import FARTHEST, WIDE, winsorize
 
@@ -20,6 +20,7 @@ CLIP = 3.0
 LEAST_SPREAD = 0.01
 
 FOLDS = 4
+BLOCK = 128  # rows whose radii are found together
 SLOW = 3.0  # the correlation time, in rows, from which a stream counts as slowly varying
 
 
@@ -65,9 +66,13 @@ class Ellipsoids:
 
     def scores(self, Z: Floats, concepts: Ints, radii: Floats) -> Floats:
         """Bounded scores whose means show a drift, in the columns that `Columns` names."""
-        scores = np.empty((len(Z), 2 * Z.shape[1] + 2 + SHELLS))
-        _score(Z, concepts, radii, self.centre, self.spread, self.shells, scores)
+        scores = np.zeros((len(Z), 2 * Z.shape[1] + 2 + SHELLS))
+        _add_scores(Z, concepts, radii, self.centre, self.spread, self.shells, np.arange(len(Z)), scores)
         return scores
+
+    def tally(self, Z: Floats, concepts: Ints, radii: Floats, sums: Floats) -> None:
+        """Add the rows' scores to their concepts' rows of `sums`."""
+        _add_scores(Z, concepts, radii, self.centre, self.spread, self.shells, concepts, sums)
 
     def depth(self, concepts: Ints, radii: Floats) -> Ints:
         """How many of its concept's ellipsoids each row is outside."""
@@ -129,29 +134,45 @@ def _gaussians(rows: Floats, folds: Ints) -> tuple[Floats, Floats, Floats]:
     return origin + means, spreads, np.linalg.inv(factors).transpose(0, 2, 1).copy()
 
 
-@step
-def _radius(x: Floats, centre: Floats, spread: Floats, whitening: Floats, work: Floats) -> float:
-    offset, white, total = work[0], work[1], 0.0
-    for j in range(len(x)):
-        offset[j] = (x[j] - centre[j]) / spread[j]
-    for j in range(len(x)):
-        white[j] = 0.0 if whitening.size else offset[j]
-    for i in range(len(whitening)):
-        line, length = whitening[i], offset[i]
-        for j in range(len(x)):
-            white[j] += line[j] * length
-    for j in range(len(x)):
-        total += white[j] * white[j]
-    return math.sqrt(total)
-
-
 @kernel
 def _radii(Z: Floats, concepts: Ints, centre: Floats, spread: Floats, whitening: Floats) -> Floats:
-    radii, work = np.empty(len(Z)), np.empty((2, Z.shape[1]))
-    for row in range(len(Z)):
-        c = concepts[row]
-        radii[row] = _radius(Z[row], centre[c], spread[c], whitening[c], work)
+    radii, members = np.empty(len(Z)), np.empty(len(Z) + 1, np.int64)
+    block, white, total = np.zeros((Z.shape[1], BLOCK + 8)), np.empty(BLOCK), np.empty(BLOCK)
+    for c in range(len(centre)):
+        count = 0
+        for row in range(len(Z)):
+            members[count], count = row, count + (concepts[row] == c)
+        for start in range(0, count, BLOCK):
+            rows = members[start : min(start + BLOCK, count)]
+            for k in range(len(rows)):
+                for j in range(len(block)):
+                    block[j, k] = Z[np.uint64(rows[k]), j]
+            padded = total[: (len(rows) + 31) // 32 * 32]  # whole vectors are quicker than a remainder
+            _squared_radii(block, centre[c], spread[c], whitening[c], white, padded)
+            for k in range(len(rows)):
+                radii[rows[k]] = math.sqrt(total[k])
     return radii
+
+
+@step
+def _squared_radii(
+    block: Floats, centre: Floats, spread: Floats, whitening: Floats, white: Floats, total: Floats
+) -> None:
+    """Of a block with one feature to a row, so that each loop runs along memory."""
+    for k in range(len(total)):
+        total[k] = 0
+    for j in range(len(block)):
+        offsets, middle, unit = block[j], centre[j], spread[j]
+        own = whitening[j, j] if whitening.size else 1.0
+        for k in range(len(total)):
+            offsets[k] = (offsets[k] - middle) / unit
+            white[k] = own * offsets[k]
+        for i in range(j if whitening.size else 0):  # it is triangular
+            earlier, weight = block[i], whitening[i, j]
+            for k in range(len(total)):
+                white[k] += weight * earlier[k]
+        for k in range(len(total)):
+            total[k] += white[k] * white[k]
 
 
 @kernel
@@ -164,30 +185,45 @@ def _rehome(
     whitening: Floats,
     shells: Floats,
 ) -> None:
-    work = np.empty((2, Z.shape[1]))
+    rivals, doubts = np.empty(len(Z), np.int64), 0
     for row in range(len(Z)):
-        rival = concepts[row]
-        if 2 * radii[row] > shells[rival, 0] + shells[rival, 1]:
+        own = rival = concepts[row]
+        if 2 * radii[row] > shells[own, 0] + shells[own, 1]:
+            least = squared_distance(Z[row], centre[own])
             for c in range(len(centre)):
-                if squared_distance(Z[row], centre[c]) < squared_distance(Z[row], centre[rival]):
-                    rival = c
-            radius = _radius(Z[row], centre[rival], spread[rival], whitening[rival], work)
-            if radius < radii[row]:
-                concepts[row], radii[row] = rival, radius
+                distance = squared_distance(Z[row], centre[c])
+                if distance < least:
+                    rival, least = c, distance
+        rivals[row], doubts = -1 if rival == own else rival, doubts + (rival != own)
+    if doubts:
+        elsewhere = _radii(Z, rivals, centre, spread, whitening)
+        for row in range(len(Z)):
+            if rivals[row] >= 0 and elsewhere[row] < radii[row]:
+                concepts[row], radii[row] = rivals[row], elsewhere[row]
 
 
-@kernel
-def _score(
-    Z: Floats, concepts: Ints, radii: Floats, centre: Floats, spread: Floats, shells: Floats, out: Floats
+@summing_kernel
+def _add_scores(
+    Z: Floats,
+    concepts: Ints,
+    radii: Floats,
+    centre: Floats,
+    spread: Floats,
+    shells: Floats,
+    groups: Ints,
+    sums: Floats,
 ) -> None:
+    """Add each row's scores to its group's row of `sums`."""
     width = Z.shape[1]
     for row in range(len(Z)):
-        c, total = concepts[row], 0.0
-        out[row, 0] = 1
+        c, out, total = concepts[row], sums[groups[row]], 0.0
+        z, middle, unit, signed, unsigned = Z[row], centre[c], spread[c], out[1:], out[1 + width :]
         for j in range(width):
-            offset = min(max((Z[row, j] - centre[c, j]) / spread[c, j], -CLIP), CLIP)
-            out[row, 1 + j], out[row, 1 + width + j] = offset, abs(offset)
+            offset = min(max((z[j] - middle[j]) / unit[j], -CLIP), CLIP)
+            signed[j] += offset
+            unsigned[j] += abs(offset)
             total += abs(offset)
-        out[row, 1 + 2 * width] = total / width
+        out[0] += 1
+        out[1 + 2 * width] += total / width
         for shell in range(SHELLS):
-            out[row, 2 + 2 * width + shell] = radii[row] > shells[c, shell]
+            out[2 + 2 * width + shell] += radii[row] > shells[c, shell]

@@ -76,14 +76,14 @@ class Lookout:
         if not self.calm.all() and len(self.episodes.open) < MOST_OPEN:
             self._report_jumps()
 
-    def send(self, scout: Scout) -> None:
-        """Give the scout the chunk, and report what it finds."""
+    def send(self, scout: Scout, Z: Floats) -> None:
+        """Give the scout the scaled chunk, and report what it finds."""
         review, scale = self.review, self.reference.concepts.scale
         own = next((e for e in self.episodes.open if e.started.episode == scout.episode), None)
         if own is None and (self.episodes.open or scout.episode is not None):
             scout.restart([], None)  # its probes would find the open episode again
             return
-        scout.count(scale(review.rows.values))
+        scout.count(Z)
         if own:
             if scout.gone > RETURNED:
                 self.episodes.close(own, "reverted", review.moment)

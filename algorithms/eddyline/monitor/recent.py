@@ -91,10 +91,10 @@ class Recent:
 @kernel
 def count_unusual(X: Floats) -> tuple[int, int]:
     """How many values are missing, and how many infinite."""
-    missing = infinite = 0
-    for value in X.reshape(X.size):
-        missing += value != value
-        infinite += abs(value) == np.inf
+    missing, infinite, values = 0, 0, X.reshape(X.size)
+    for k in range(len(values)):  # iterating over the array itself is not vectorised
+        missing += values[k] != values[k]
+        infinite += abs(values[k]) == np.inf
     return missing, infinite
 
 

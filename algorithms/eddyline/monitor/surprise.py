@@ -56,8 +56,8 @@ def _student(squared: float, freedom: float) -> float:
 
 
 @step
-def _mean_gap(a: Floats, b: Floats, noise: Noise, c: int, score: int) -> float:
-    """The squared normal deviate of the gap between a score's two means."""
+def _mean_gap(a: Floats, b: Floats, noise: Noise, c: int, score: int, least: float) -> float:
+    """The squared normal deviate of the gap between a score's two means, or `least` if that is more."""
     gap = a[c, score] / a[c, 0] - b[c, score] / b[c, 0]
     variance = noise.variance[c, score]
     # Bernstein's correction: a mean of few rows strays further on the side of its long tail.
@@ -68,7 +68,9 @@ def _mean_gap(a: Floats, b: Floats, noise: Noise, c: int, score: int) -> float:
         WOBBLE**2 + noise.wander[c, score]
     )
     chance += (2 / b[c, 0]) ** 2  # the rows that a descriptor was fitted to look a little too tight
-    return _student(gap * gap / chance, noise.freedom[c, score])
+    squared = gap * gap / chance
+    # The correction only ever lowers it, and its logarithm is most of the cost.
+    return max(_student(squared, noise.freedom[c, score]), least) if squared > least else least
 
 
 @step
@@ -95,7 +97,7 @@ def _shift_surprise(a: Floats, b: Floats, noise: Noise, c: int, watched: Mask) -
     """The stronger of two tests: one feature moved, or all of them moved a little."""
     width, largest, total = len(watched), 0.0, 0.0
     for j in range(width):
-        squared = _mean_gap(a, b, noise, c, 1 + j) if watched[j] else 0.0
+        squared = _mean_gap(a, b, noise, c, 1 + j, 0.0) if watched[j] else 0.0
         largest, total = max(largest, squared), total + squared
     # The sum is bounded by a scaled chi-square, whose scale bounds the correlations' top eigenvalue.
     scale = 1 + math.sqrt(noise.coupling[c])
@@ -111,8 +113,8 @@ def _spread_surprise(a: Floats, b: Floats, noise: Noise, c: int, watched: Mask) 
     for j in range(width):
         all_watched &= watched[j]
         if watched[j]:
-            largest = max(largest, _mean_gap(a, b, noise, c, 1 + width + j))
-    together = normal_surprise(_mean_gap(a, b, noise, c, 1 + 2 * width)) if all_watched else 0.0
+            largest = _mean_gap(a, b, noise, c, 1 + width + j, largest)
+    together = normal_surprise(_mean_gap(a, b, noise, c, 1 + 2 * width, 0.0)) if all_watched else 0.0
     return max(normal_surprise(largest) - math.log(width), together) - math.log(2)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask
+from eddyline.cae.compiled import kernel
 from eddyline.icd3.ellipsoids import SHELLS, SLOW, Columns
-from eddyline.icd3.prototypes import group_sums
 from eddyline.monitor.baseline import Moments, coupling
 from eddyline.monitor.episodes import Window
 from eddyline.monitor.surprise import STRAYS, Noise, scan
@@ -62,14 +62,11 @@ class Tallies:
         _absorb(self.shapes, self.mix, scores, members, missing, chunk_size)
         self._refresh()
 
-    def record(self, scores: Floats, members: Ints, missing: Mask, start: tuple[int, float]) -> None:
-        """Add a chunk to the history."""
-        count = len(self.couplings)
-        self.history[1:], self.starts[1:] = self.history[:-1], self.starts[:-1]
-        self.starts[0] = start
-        self.history[0, :, : -self.width] = group_sums(scores, members, count)
-        lacking = group_sums(missing.astype(np.float64), members, count) if missing.any() else 0
-        self.history[0, :, -self.width :] = lacking
+    def open_chunk(self, members: Ints, missing: Mask, first_seq: int, time: float) -> Floats:
+        """Add a chunk to the history, and return its tally, to which the scores have yet to be added."""
+        _open_chunk(self.history, self.starts, members, missing, first_seq, time)
+        tally: Floats = self.history[0]
+        return tally
 
     def windows(self) -> Floats:
         """The tally of each window."""
@@ -151,6 +148,26 @@ class Tallies:
             snapshot.array(state, "history", np.float64, (HISTORY, count, scores + width), -1e18, 1e18),
             starts,
         )
+
+
+@kernel
+def _open_chunk(
+    history: Floats, starts: Floats, members: Ints, missing: Mask, first_seq: int, time: float
+) -> None:
+    flat = history.reshape(HISTORY, history.size // HISTORY)
+    for age in range(HISTORY - 1, 0, -1):
+        older, newer = flat[age], flat[age - 1]
+        for k in range(len(older)):
+            older[k] = newer[k]
+        starts[age, 0], starts[age, 1] = starts[age - 1, 0], starts[age - 1, 1]
+    flat[0], starts[0, 0], starts[0, 1] = 0, first_seq, time
+    lacking, flags = 0, missing.reshape(missing.size)
+    for k in range(len(flags)):
+        lacking += flags[k]
+    for row in range(len(members) if lacking else 0):
+        counts = history[0, members[row], -missing.shape[1] :]
+        for j in range(len(counts)):
+            counts[j] += missing[row, j]
 
 
 def _absorb(

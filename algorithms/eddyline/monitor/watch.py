@@ -58,14 +58,16 @@ class Watch:
     def review(self, review: Review) -> int | None:
         """Test the chunk that has just closed. If it is time to relearn, say from how many rows."""
         chunk = review.rows
-        self.tallies.record(
-            *self._score(chunk), chunk.missing, (chunk.first_seq, review.moment.chunk.span()[0])
+        Z, members, radii = self._place(chunk)
+        tally = self.tallies.open_chunk(
+            members, chunk.missing, chunk.first_seq, review.moment.chunk.span()[0]
         )
+        self.ellipsoids.tally(Z, members, radii, tally)
         lookout = Lookout(self.reference, self.ellipsoids, self.tallies, self.courses, review)
         self.reverted += lookout.follow_episodes()
         lookout.report_changes()
         if self.scout:
-            lookout.send(self.scout)
+            lookout.send(self.scout, Z)
         if not lookout.is_quiet:
             self.quiet_from = review.moment.next_seq
         self._keep_up(review)
@@ -92,10 +94,10 @@ class Watch:
     def _match(self, rows: Rows) -> float:
         return agreement(*self.reference.concepts.locate(rows.values), rows.labels)
 
-    def _score(self, rows: Rows) -> tuple[Floats, Ints]:
+    def _place(self, rows: Rows) -> tuple[Floats, Ints, Floats]:
+        """The scaled rows, their concepts and their radii."""
         Z, located = self.reference.concepts.locate(rows.values)
-        members, radii = self.ellipsoids.place(Z, located)
-        return self.ellipsoids.scores(Z, members, radii), members
+        return Z, *self.ellipsoids.place(Z, located)
 
     def _keep_up(self, review: Review) -> None:
         """Learn from the oldest rows held, which the tests have had a few chunks to object to."""
@@ -106,8 +108,8 @@ class Watch:
         whole = min(GROWTH * review.settings.reference_size, FULL_GROWN) * (2 if self.tallies.is_slow else 1)
         if not review.pinned and rows.first_seq >= self.quiet_from and self.tallies.rows < whole:
             self.absorbed = rows.first_seq + size
-            scores, members = self._score(rows)
-            self.tallies.absorb(scores, members, rows.missing, size)
+            Z, members, radii = self._place(rows)
+            self.tallies.absorb(self.ellipsoids.scores(Z, members, radii), members, rows.missing, size)
             self.reference.follow(members, rows.labels)
             return
         self.absorbed = rows.first_seq + FOLLOW_EVERY * size
