@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Singles
+from eddyline.cae.compiled import kernel, summing_kernel
 from eddyline.icd3.scaling import principal_axes
+from eddyline.monitor.directions import candidates, draw
 from eddyline.monitor.surprise import rate_surprise
 
 BLOCK = 2000  # rows
@@ -23,8 +25,6 @@ FEWEST_ROWS = 400  # in a reference, for a scout to be of use
 GUIDE_ROWS = 1000
 YARDSTICK_ROWS = 7000
 PROBES = 8
-SEEDS = 128
-GROUP = 0.012  # of a block: the rows that a probe is drawn towards
 RANKS = np.array([0, 3, 10, 30])  # a probe's levels: so many of the yardstick's rows lie beyond each
 STEPS_PER_UNIT = 16  # rows are kept as single bytes
 RETURNED = 10.0  # the log odds at which a group has gone
@@ -73,7 +73,7 @@ class Scout:
 
     @classmethod
     def learn(cls, Z: Floats) -> Self:
-        rows = _compact(Z[:: -(-len(Z) // (GUIDE_ROWS + YARDSTICK_ROWS))])
+        rows = _compact(Z[:: -(-len(Z) // (GUIDE_ROWS + YARDSTICK_ROWS))].copy())
         is_guide = np.arange(len(rows)) % max(2, len(rows) // GUIDE_ROWS) == 0
         guide = rows[is_guide] / STEPS_PER_UNIT
         axes = principal_axes(guide, 8)
@@ -85,9 +85,9 @@ class Scout:
     def count(self, Z: Floats) -> None:
         """Add a chunk's rows to each probe's evidence."""
         self.waited += len(Z)
-        rows = _compact(Z).astype(np.float32)
-        for probe in self.probes:
-            hits = ((rows @ probe.direction)[:, None] > probe.levels).sum(axis=0)
+        along = _project(_compact(Z), [probe.direction for probe in self.probes])
+        levels = np.array([probe.levels for probe in self.probes]).reshape(-1, len(RANKS), 1)
+        for probe, hits in zip(self.probes, (along[:, None] > levels).sum(axis=2), strict=True):
             if self.episode is None:
                 probe.hits, probe.rows = probe.hits + hits, probe.rows + len(Z)
             else:
@@ -112,7 +112,7 @@ class Scout:
 
     def lean(self, probe: Probe, Z: Floats) -> tuple[Floats, float]:
         """How far each row lies along a probe, and the level that best sets its group apart."""
-        along = (_compact(Z).astype(np.float32) @ probe.direction).astype(np.float64)
+        along = _project(_compact(Z), [probe.direction])[0].astype(np.float64)
         return along, float(probe.levels[np.argmax(probe.surprises(1.0))])
 
     def propose(self, Z: Floats, memory: float, grow: bool) -> None:
@@ -123,21 +123,23 @@ class Scout:
         ranked = sorted(self.probes, key=lambda probe: -max(probe.surprises(memory)))
         self.probes = [probe for probe in ranked[: PROBES // 2] if max(probe.surprises(memory)) > 2]
         for probe in self.probes:
-            probe.pull = 0.8 * probe.pull + _draw(probe.pull[None], block, guide)[0]
-        for pull in _candidates(block, guide):
+            probe.pull = 0.8 * probe.pull + draw(probe.pull[None], block, guide)[0]
+        for pull in candidates(block, guide):
             if len(self.probes) < PROBES and all(_cosine(pull, probe.pull) < 0.6 for probe in self.probes):
                 self.probes.append(Probe(pull, pull, pull[:0], len(self.yardstick)))
         directions = self._whiten(np.array([probe.pull for probe in self.probes]))
-        along = directions @ self.yardstick.T.astype(np.float32)
+        along = _project(self.yardstick, list(directions))
         for probe, direction, values in zip(self.probes, directions, along, strict=True):
             # The margin keeps a copy of a yardstick row on the same side, whatever the rounding.
             levels = np.sort(values[: probe.yardstick])[::-1][RANKS]
             probe.direction, probe.levels = direction, levels + np.float32(1e-4) * np.abs(values).max()
-        if grow:
-            self.yardstick = np.vstack([self.yardstick, rows])[: max(YARDSTICK_ROWS, len(self.yardstick))]
+        if grow and len(self.yardstick) < YARDSTICK_ROWS:
+            self.yardstick = np.vstack([self.yardstick, rows])[:YARDSTICK_ROWS]
 
     def _whiten(self, rows: Singles) -> Singles:
-        return rows - (rows @ self.axes) @ self.axes.T
+        """In place."""
+        rows -= (rows @ self.axes) @ self.axes.T
+        return rows
 
     def state(self) -> snapshot.State:
         return {**vars(self), "probes": [vars(probe) for probe in self.probes]}
@@ -160,37 +162,30 @@ class Scout:
         )
 
 
+@kernel
 def _compact(Z: Floats) -> Bytes:
-    return np.rint(np.clip(Z * STEPS_PER_UNIT, -127, 127)).astype(np.int8)
+    rows = np.empty(Z.shape, np.int8)
+    for r in range(len(Z)):
+        for j in range(Z.shape[1]):
+            rows[r, j] = np.int32(np.rint(min(max(Z[r, j] * STEPS_PER_UNIT, -127.0), 127.0)))
+    return rows
 
 
-def _candidates(block: Singles, guide: Singles) -> Singles:
-    """Directions grown from the block's outlying rows, best first."""
-    pulls = block[np.argsort(-np.einsum("ij,ij->i", block, block), kind="stable")[:SEEDS]]
-    for _ in range(4):
-        pulls = _draw(pulls, block, guide)
-    # The rows that drew a probe lie far along it by construction, so it is judged by the next ones.
-    size = _group_size(block)
-    runners_up = np.sort(pulls @ block.T, axis=1)[:, -2 * size : -size].mean(axis=1)
-    known = np.sort(pulls @ guide.T, axis=1)[:, -_group_size(guide) :].mean(axis=1)
-    return pulls[np.argsort(-runners_up / (np.abs(known) + 1e-6), kind="stable")]
+def _project(rows: Bytes, directions: list[Singles]) -> Singles:
+    """How far each row lies along each direction."""
+    along = np.empty((len(directions), len(rows)), np.float32)
+    _fill_products(rows, np.array(directions, np.float32).reshape(len(along), rows.shape[1]), along)
+    return along
 
 
-def _draw(pulls: Singles, block: Singles, guide: Singles) -> Singles:
-    """Towards the block's rows that lie farthest along each direction, and away from the guide's."""
-    towards, away = (_leaders(pulls, rows) for rows in (block, guide))
-    return towards - np.float32(0.6) * away
-
-
-def _leaders(pulls: Singles, rows: Singles) -> Singles:
-    """For each direction, the mean of the rows that lie farthest along it."""
-    size = _group_size(rows)
-    means: Singles = rows[np.argpartition(pulls @ rows.T, -size, axis=1)[:, -size:]].mean(axis=1)
-    return means
-
-
-def _group_size(rows: Singles) -> int:
-    return math.ceil(GROUP * len(rows))
+@summing_kernel
+def _fill_products(rows: Bytes, directions: Singles, along: Singles) -> None:
+    for r in range(len(rows)):
+        for p in range(len(directions)):
+            total = np.float32(0)
+            for j in range(rows.shape[1]):
+                total += np.float32(rows[r, j]) * directions[p, j]
+            along[p, r] = total
 
 
 def _cosine(a: Singles, b: Singles) -> float:
