@@ -38,19 +38,21 @@ class NewerFormatError(SnapshotError):
 
 def pack(state: Mapping[str, Any]) -> bytes:
     """Turn dicts, lists, strings, numbers and arrays into bytes."""
-    buffers: list[bytes] = []
+    buffers: list[memoryview] = []
 
     def describe(value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray) or value.dtype.str not in _DTYPES:
             raise TypeError(f"a snapshot cannot hold a {type(value).__name__}")
-        buffers.append(value.tobytes())
+        buffers.append(value.ravel().data)
         return {_ARRAY_TAG: [value.dtype.str, value.shape]}
 
     tree = json.dumps(state, default=describe, separators=(",", ":")).encode()
-    body = b"".join([_LENGTH.pack(len(tree)), tree, *buffers])
-    return _HEADER.pack(_MAGIC, FORMAT_VERSION, zlib.crc32(body)) + body
+    checksum = zlib.crc32(start := _LENGTH.pack(len(tree)) + tree)
+    for buffer in buffers:
+        checksum = zlib.crc32(buffer, checksum)
+    return b"".join([_HEADER.pack(_MAGIC, FORMAT_VERSION, checksum), start, *buffers])
 
 
 def unpack(data: bytes) -> State:

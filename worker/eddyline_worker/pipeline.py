@@ -9,8 +9,8 @@ import numpy as np
 from eddyline.arrays import Floats, Ints
 from eddyline.monitor import Monitor, Result
 from eddyline_worker import names
+from eddyline_worker.assignments import Labels, encode_assignments
 from eddyline_worker.inputs.rows import Reason, Reject
-from eddyline_worker.messages import Labels, encode_assignments
 from eddyline_worker.models import EventMessage, Model, Models
 from eddyline_worker.settings import ModelPolicy, Scope
 from eddyline_worker.vectors import Ref, Vectors, pick
@@ -87,7 +87,9 @@ class Pipeline:
             start = stop
         output.lessons += lessons
         output.assigned.append(vectors)
-        output.assignments.append(encode_assignments(self.models.group, vectors, _labels(lessons, order)))
+        output.assignments.append(
+            encode_assignments(self.models.group, models, vectors, _labels(lessons, order))
+        )
 
     def _teach(self, model: Model, values: Floats, times: Floats, refs: list[Ref], output: Output) -> Lesson:
         monitor = model.monitor
@@ -162,14 +164,14 @@ class Pipeline:
 
 def _labels(lessons: list[Lesson], order: Ints | None) -> Labels:
     """Put the models' results back in the order of the input."""
-    counts = np.array([len(lesson.refs) for lesson in lessons])
-    labels = Labels(int(counts.sum()))
-    where = slice(None) if order is None else order
+    counts = [len(lesson.refs) for lesson in lessons]
     seq_shifts = np.array([lesson.first_seq for lesson in lessons]) - (np.cumsum(counts) - counts)
-    labels.models[where] = np.repeat(np.array([lesson.model.name for lesson in lessons], object), counts)
-    labels.epochs[where] = np.repeat([lesson.model.epoch for lesson in lessons], counts)
-    labels.seqs[where] = np.repeat(seq_shifts, counts) + np.arange(counts.sum())
-    labels.clusters[where] = np.concatenate([lesson.result.clusters for lesson in lessons])
-    labels.distances[where] = np.concatenate([lesson.result.distances for lesson in lessons])
-    labels.novel[where] = np.concatenate([lesson.result.novel for lesson in lessons])
-    return labels
+    owners = np.repeat(np.arange(len(lessons)), counts)
+    clusters, distances, novel, _ = zip(*(lesson.result for lesson in lessons), strict=True)
+    seqs = seq_shifts[owners] + np.arange(len(owners))
+    labels = Labels(owners, seqs, np.concatenate(clusters), np.concatenate(distances), np.concatenate(novel))
+    if order is None:
+        return labels
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return Labels._make(column[places] for column in labels)

@@ -143,7 +143,9 @@ class Clusterer:
 
     def edges(self) -> Ints:
         """Pairs of indices into `nodes()`, the smaller first."""
-        return np.unique(np.sort(self._network.edges(), axis=1), axis=0)
+        one, other = self._network.edges().T
+        keys = np.sort(np.minimum(one, other) * self.n_nodes + np.maximum(one, other))
+        return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], max(self.n_nodes, 1)))
 
     def summaries(self) -> list[Summary]:
         """The clusters in order of id, as estimated from their nodes."""

@@ -53,7 +53,7 @@ def _largest(places: Singles, count: int) -> Singles:
 
 
 def _group_size(places: Singles) -> int:
-    return math.ceil(GROUP * places.shape[1])
+    return math.ceil(GROUP * len(places.T))
 
 
 @summing_kernel

@@ -235,7 +235,16 @@ class Monitor:
         return Moment(self._chunk, self.rows_seen, self.feature_names or [])
 
     def to_bytes(self) -> bytes:
-        state = {
+        return snapshot.pack(self.state())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Undo `to_bytes`. The bytes need not be trusted: anything wrong with them raises `SnapshotError`."""
+        return cls.from_state(snapshot.unpack(data))
+
+    def state(self) -> snapshot.State:
+        """A tree for `snapshot.pack`. It shares the monitor's arrays, so pack it before the next update."""
+        return {
             "settings": vars(self.settings),
             "false_event_rate": self.false_event_rate,
             "feature_names": self.feature_names,
@@ -250,12 +259,9 @@ class Monitor:
             "episodes": self._episodes.state(),
             "watch": self._watch.state() if self._watch else None,
         }
-        return snapshot.pack(state)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        """Undo `to_bytes`. The bytes need not be trusted: anything wrong with them raises `SnapshotError`."""
-        state = snapshot.unpack(data)
+    def from_state(cls, state: snapshot.State) -> Self:
         with snapshot.loading():
             self = cls(
                 **state["settings"],

@@ -4,10 +4,11 @@ It may pass over any message. The decoder then reads that one carefully, and say
 """
 
 import base64
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, pairwise, starmap
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -42,9 +43,13 @@ def read_float32(payloads: Sequence[Any], width: int) -> Columns:
     sources = np.flatnonzero(sizes == 4 * width)
     if len(sources) < len(payloads):
         payloads = [payloads[source] for source in sources.tolist()]
+    values, step = np.empty((len(payloads), width)), max(1, _VALUES_AT_ONCE // width)
     with np.errstate(invalid="ignore"):  # a signalling NaN is as missing as any other
-        values = np.frombuffer(b"".join(payloads), "<f4").astype(np.float64)
-    return Columns(sources, values.reshape(-1, width))
+        for at in range(0, len(payloads), step):
+            values[at : at + step] = np.frombuffer(b"".join(payloads[at : at + step]), "<f4").reshape(
+                -1, width
+            )
+    return Columns(sources, values)
 
 
 def read_base64(payloads: Sequence[Any], width: int) -> Columns:
@@ -123,7 +128,12 @@ def _type_of(field: Field) -> Any:
 
 
 def _matrix(rows: Iterable[Iterable[Number]], count: int, width: int) -> Floats:
-    return np.fromiter(chain.from_iterable(rows), np.float64, count * width).reshape(count, width)
+    rows = list(rows)
+    try:
+        values = np.frombuffer(bytearray().join(starmap(struct.Struct(f"{width}d").pack, rows)))
+    except struct.error:  # a null, which only this slower way can take
+        values = np.fromiter(chain.from_iterable(rows), np.float64, count * width)
+    return values.reshape(count, width)
 
 
 def _each_that_works(decode: Callable[[Any], Any], payloads: Sequence[Any]) -> tuple[list[Any], Ints]:

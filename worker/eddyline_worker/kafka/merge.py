@@ -83,6 +83,9 @@ def _merge_times(stamps: Floats) -> Floats:
         repairs = np.maximum.accumulate(smooth), np.minimum.accumulate(smooth[::-1])[::-1]
         rising = min(repairs, key=lambda repaired: np.count_nonzero(repaired != smooth))
     # Records that share a millisecond are spread across it, so that they interleave too.
-    first, after = np.searchsorted(rising, rising, "left"), np.searchsorted(rising, rising, "right")
-    spread: Floats = rising + (np.arange(len(rising)) - first + 0.5) / (after - first)
+    firsts = np.flatnonzero(np.diff(rising, prepend=-np.inf))
+    sizes = np.diff(firsts, append=len(rising))
+    spread: Floats = rising + (np.arange(len(rising)) - np.repeat(firsts - 0.5, sizes)) / np.repeat(
+        sizes, sizes
+    )
     return spread

@@ -11,7 +11,6 @@ import re
 from typing import Annotated, TypeVar
 
 import msgspec
-import numpy as np
 from msgspec import Meta, Struct
 
 from eddyline import snapshot
@@ -98,7 +97,7 @@ def pack_model(model: Model) -> bytes:
             "epoch": model.epoch,
             "last_seen": model.last_seen,
             "events_published": model.events_published,
-            "monitor": np.frombuffer(model.monitor.to_bytes(), np.uint8),
+            "monitor": model.monitor.state(),
         }
     )
 
@@ -108,7 +107,7 @@ def unpack_model(name: str, parts: list[bytes]) -> Model:
     return Model(
         name,
         snapshot.integer(state, "epoch"),
-        Monitor.from_bytes(snapshot.array(state, "monitor", np.uint8, (None,)).tobytes()),
+        Monitor.from_state(state.get("monitor", {})),
         snapshot.number(state, "last_seen", 0, 1e12),
         snapshot.integer(state, "events_published"),
     )
