@@ -15,10 +15,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Records = NDArray[Any]
 Record = Any
 
+# Without the GIL, so that other threads can read, restore and serve metrics meanwhile.
+_KERNEL: dict[str, Any] = {"cache": True, "error_model": "numpy", "nogil": True}
+
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, or that allocates."""
-    return cast(Function, numba.njit(cache=True, error_model="numpy")(function))
+    return cast(Function, numba.njit(**_KERNEL)(function))
 
 
 def summing_kernel(function: Function) -> Function:
@@ -26,9 +29,7 @@ def summing_kernel(function: Function) -> Function:
 
     Its last bits may then differ between processors, so it is not for CAE's decisions.
     """
-    return cast(
-        Function, numba.njit(cache=True, error_model="numpy", _nrt=False, fastmath={"reassoc"})(function)
-    )
+    return cast(Function, numba.njit(**_KERNEL, _nrt=False, fastmath={"reassoc"})(function))
 
 
 def step(function: Function) -> Function:

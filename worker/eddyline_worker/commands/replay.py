@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,7 +50,11 @@ def replay(
         results = _Results(job, stack)
         # The report follows a model chunk by chunk.
         step = shape.chunk_size if report else None
-        for first, decoded in _numbered(table):
+        batches = table.batches()
+        # Not from a pipe: a read that blocks would keep the process from stopping.
+        if Path(job.file).is_file() and job.file != "-":
+            batches = _read_ahead(batches, stack.enter_context(ThreadPoolExecutor(1)))
+        for first, decoded in _numbered(batches):
             outputs = [pipeline.process(vectors) for vectors in _vectors(first, decoded, step)]
             results.add(first, decoded, outputs)
     if report and job.report:
@@ -79,9 +84,17 @@ def _start_report(job: Replay, table: Table, pipeline: Pipeline) -> "Report | No
     return report
 
 
-def _numbered(table: Table) -> Iterator[tuple[int, Decoded]]:
+def _read_ahead(batches: Iterator[Decoded], reader: ThreadPoolExecutor) -> Iterator[Decoded]:
+    """Reading a batch takes about as long as learning one, so a second core does it meanwhile."""
+    coming = reader.submit(next, batches, None)
+    while (decoded := coming.result()) is not None:
+        coming = reader.submit(next, batches, None)
+        yield decoded
+
+
+def _numbered(batches: Iterator[Decoded]) -> Iterator[tuple[int, Decoded]]:
     first = 0
-    for decoded in table.batches():
+    for decoded in batches:
         yield first, decoded
         first += decoded.messages
 

@@ -103,10 +103,12 @@ def _select(columns: Columns, keep: Mask) -> Columns:
 
 def _as_ids(values: list[Any]) -> list[RecordId]:
     """The same as `as_id` on each value, without a call per value when none needs a change."""
+    if values == [None] * len(values):
+        return values
     types = set(map(type, values))
     short_texts = types == {str} and max(map(len, values)) <= MAX_ID_LENGTH
     small_numbers = types == {int} and min(values) in INT64 and max(values) in INT64
-    return values if short_texts or small_numbers or types == {type(None)} else list(map(as_id, values))
+    return values if short_texts or small_numbers else list(map(as_id, values))
 
 
 def _merge(decoded: Decoded, vectors: list[Vector]) -> None:
