@@ -29,7 +29,7 @@ def summing_kernel(function: Function) -> Function:
 
     Its last bits may then differ between processors, so it is not for CAE's decisions.
     """
-    return cast(Function, numba.njit(**_KERNEL, _nrt=False, fastmath={"reassoc"})(function))
+    return cast(Function, numba.njit(**_KERNEL, _nrt=False, fastmath={"reassoc", "contract"})(function))
 
 
 def step(function: Function) -> Function:

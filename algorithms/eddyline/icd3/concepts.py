@@ -44,7 +44,7 @@ class Concepts:
     def locate(self, X: Floats) -> tuple[Floats, Ints]:
         """The scaled rows, and the concept of each (Eqs. 6 and 12)."""
         Z = self.scale(X)
-        if not self.concept_of.any():
+        if not np.count_nonzero(self.concept_of):
             return Z, np.zeros(len(Z), np.int64)
         return Z, self.concept_of[nearest(Z, self.prototypes)]
 

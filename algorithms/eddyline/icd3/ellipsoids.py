@@ -104,7 +104,20 @@ def correlation_time(Z: Floats) -> Floats:
     """How many successive rows are worth one independent row, for each feature, from lag 1."""
     if len(Z) < 2:
         return np.ones(Z.shape[1])
-    return lag_one_time(Z.var(axis=0), (np.diff(Z, axis=0) ** 2).mean(axis=0))
+    sums = np.zeros((3, Z.shape[1]))
+    _add_moments(np.ascontiguousarray(Z), sums)
+    mean, square = sums[:2] / len(Z)
+    return lag_one_time(square - mean**2, sums[2] / (len(Z) - 1))
+
+
+@summing_kernel
+def _add_moments(Z: Floats, sums: Floats) -> None:
+    """Of the offsets from the first row, their squares, and the squared steps from row to row."""
+    for row in range(1, len(Z)):
+        for j in range(Z.shape[1]):
+            sums[0, j] += Z[row, j] - Z[0, j]
+            sums[1, j] += (Z[row, j] - Z[0, j]) ** 2
+            sums[2, j] += (Z[row, j] - Z[row - 1, j]) ** 2
 
 
 def lag_one_time(variance: Floats, squared_step: Floats) -> Floats:
@@ -145,8 +158,9 @@ def _radii(Z: Floats, concepts: Ints, centre: Floats, spread: Floats, whitening:
         for start in range(0, count, BLOCK):
             rows = members[start : min(start + BLOCK, count)]
             for k in range(len(rows)):
+                row = rows[k]
                 for j in range(len(block)):
-                    block[j, k] = Z[np.uint64(rows[k]), j]
+                    block[j, k] = Z[row, j]
             padded = total[: (len(rows) + 31) // 32 * 32]  # whole vectors are quicker than a remainder
             _squared_radii(block, centre[c], spread[c], whitening[c], white, padded)
             for k in range(len(rows)):
@@ -165,7 +179,7 @@ def _squared_radii(
         offsets, middle, unit = block[j], centre[j], spread[j]
         own = whitening[j, j] if whitening.size else 1.0
         for k in range(len(total)):
-            offsets[k] = (offsets[k] - middle) / unit
+            offsets[k] = (offsets[k] - middle) * (1 / unit)
             white[k] = own * offsets[k]
         for i in range(j if whitening.size else 0):  # it is triangular
             earlier, weight = block[i], whitening[i, j]

@@ -140,7 +140,8 @@ def _join_walks(Z: Floats, cells: Ints, concept: Ints) -> Ints:
     means = group_sums(Z, rows, count) / np.bincount(rows)[:, None]
     at = np.flatnonzero(rows[1:] != rows[:-1])
     a, b = np.minimum(rows[at], rows[at + 1]), np.maximum(rows[at], rows[at + 1])
-    small = np.linalg.norm(Z[at + 1] - Z[at], axis=1) < 0.5 * np.linalg.norm(means[a] - means[b], axis=1)
+    steps, apart = np.diff(Z, axis=0), ((means[:, None] - means) ** 2).sum(axis=2)
+    small = np.einsum("ij,ij->i", steps, steps)[at] < 0.5**2 * apart[a, b]
     votes = np.bincount(a * count + b, np.where(small, 1, -1), count * count).reshape(count, count)
     joined = np.arange(count)
     for first, second in np.argwhere(votes > 0):

@@ -3,9 +3,10 @@
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Singles
-from eddyline.cae.compiled import kernel, step
+from eddyline.cae.compiled import kernel, step, summing_kernel
 
 MOST_PROTOTYPES = 48
+NEAR = 100.0
 
 FEWEST_ROWS = 8  # a smaller group is a few outliers, too few to describe
 NEIGHBOURS = 6
@@ -21,7 +22,10 @@ MOST_EPOCHS = 300
 
 def nearest(Z: Floats, prototypes: Floats) -> Ints:
     """The winning prototype of each row (Eq. 6)."""
-    return _winners(prototypes @ Z.T, np.ascontiguousarray(prototypes))
+    halves, largest = _half_squares(np.ascontiguousarray(prototypes))
+    # Single precision is twice as quick, and near the origin it is exact to a thousandth of a unit.
+    kind = np.float32 if largest < NEAR**2 / 2 else np.float64
+    return _winners(prototypes.astype(kind) @ Z.astype(kind, copy=False).T, halves.astype(kind))
 
 
 def default_prototypes(Z: Floats) -> Floats:
@@ -42,7 +46,8 @@ def default_prototypes(Z: Floats) -> Floats:
 
 
 def _peaks(Z: Floats, count: int) -> Floats:
-    reach = neighbours(Z, NEIGHBOURS)[1][:, -1]
+    rank = min(NEIGHBOURS, len(Z) - 1)  # a row is its own nearest
+    reach = np.sqrt(np.partition(_all_squared_distances(_columns(Z)), rank)[:, rank], dtype=np.float64)
     # An outlier is far from denser rows too, but no farther than from its own neighbours.
     prominence = density_gaps(Z, -reach) - reach
     return Z[np.argsort(-prominence, kind="stable")[:count]]
@@ -123,13 +128,24 @@ def _columns(Z: Floats) -> Singles:
 
 
 @kernel
-def _winners(products: Floats, prototypes: Floats) -> Ints:
-    """The nearest prototype has the largest product with the row, less half its own square."""
-    winners, best = np.zeros(products.shape[1], np.int64), np.full(products.shape[1], -np.inf)
+def _half_squares(prototypes: Floats) -> tuple[Floats, float]:
+    """Also returns the largest."""
+    halves, largest = np.zeros(len(prototypes)), 0.0
     for p in range(len(prototypes)):
-        half_square = 0.0
-        for value in prototypes[p]:
-            half_square += 0.5 * value * value
+        for j in range(prototypes.shape[1]):
+            halves[p] += prototypes[p, j] ** 2 / 2
+        largest = max(largest, halves[p])
+    return halves, largest
+
+
+@kernel
+def _winners(products: Floats | Singles, halves: Floats | Singles) -> Ints:
+    """The nearest prototype has the largest product with the row, less half its own square."""
+    winners, best = np.zeros(products.shape[1], np.int64), np.empty(products.shape[1], products.dtype)
+    for row in range(len(best)):
+        best[row] = -np.inf
+    for p in range(len(halves)):
+        half_square = halves[p]
         for row in range(len(best)):
             closeness = products[p, row] - half_square
             winners[row] = p if closeness > best[row] else winners[row]
@@ -137,7 +153,7 @@ def _winners(products: Floats, prototypes: Floats) -> Ints:
     return winners
 
 
-@kernel
+@summing_kernel
 def _add_by_group(values: Floats, groups: Ints, sums: Floats) -> None:
     for row in range(len(values)):
         source, target = values[row], sums[groups[row]]
@@ -155,6 +171,14 @@ def _squared_distances(columns: Singles, row: int, out: Singles) -> None:
         for other in range(len(out)):
             difference = column[other] - value
             out[other] += difference * difference
+
+
+@kernel
+def _all_squared_distances(columns: Singles) -> Singles:
+    distances = np.empty((columns.shape[1], columns.shape[1]), np.float32)
+    for row in range(len(distances)):
+        _squared_distances(columns, row, distances[row])
+    return distances
 
 
 @kernel

@@ -16,7 +16,10 @@ WIDE = 64  # wider rows have too many correlations to estimate
 
 
 def rescale(X: Floats, origin: Floats, unit: Floats) -> Floats:
-    return _rescale(np.atleast_2d(np.ascontiguousarray(X)), origin.copy(), 1 / unit).reshape(X.shape)
+    """Rows, or a single one."""
+    if X.ndim == 1:
+        return rescale(X[None], origin, unit).ravel()
+    return _rescale(np.ascontiguousarray(X), origin.copy(), 1 / unit)
 
 
 @kernel
@@ -26,6 +29,13 @@ def _rescale(X: Floats, origin: Floats, factor: Floats) -> Floats:
         for j in range(len(origin)):
             Z[row, j] = min(max((X[row, j] - origin[j]) * factor[j], -FARTHEST), FARTHEST)
     return Z
+
+
+def sort_features(X: Floats) -> Floats:
+    """Each column, laid out along memory: sorting and summing down short rows is several times slower."""
+    ordered = np.array(X, order="F")
+    ordered.sort(axis=0)
+    return ordered
 
 
 def min_max(X: Floats) -> tuple[Floats, Floats]:
@@ -39,13 +49,13 @@ def cluster_width(X: Floats) -> tuple[Floats, Floats]:
 
     The overall spread would shrink the very features that tell clusters apart.
     """
-    ordered = np.sort(X, axis=0)
+    ordered = sort_features(X)
     origin = ordered[len(X) // 2].copy()
     stride = len(X) // QUANTILES + 1
     quantiles = winsorize(ordered[stride // 2 :: stride])
     unit = np.maximum(_spread_between_gaps(quantiles - origin), quantiles.std(axis=0) / 50)
     # A column that is constant but for a few rows takes its unit from those, or from its size.
-    fallback = np.maximum(np.ptp(ordered, axis=0) / 4, 1e-3 * np.abs(origin))
+    fallback = np.maximum((ordered[-1] - ordered[0]) / 4, 1e-3 * np.abs(origin))
     unit = np.where(unit > 1e-12 * np.abs(origin), unit, fallback)
     return origin, np.where(unit > SMALLEST, unit, 1.0)
 
@@ -62,14 +72,14 @@ def _spread_between_gaps(quantiles: Floats) -> Floats:
 
 def _usual_step(ordered: Floats) -> Floats:
     """The median step between each feature's distinct values, or 0 for a constant one."""
-    steps = np.sort(np.diff(ordered, axis=0, prepend=ordered[:1]), axis=0)
+    steps = sort_features(np.diff(ordered, axis=0, prepend=ordered[:1]))
     middle: Floats = steps[-1 - (steps > 0).sum(axis=0) // 2, np.arange(ordered.shape[1])]
     return middle
 
 
 def winsorize(X: Floats) -> Floats:
     """Pull in each feature's most extreme 0.5% at either end, so that a wild row sets no scale."""
-    ordered = np.sort(X, axis=0)
+    ordered = sort_features(X)
     cut = (len(X) + 150) // 200
     clipped: Floats = np.clip(X, ordered[cut], ordered[-1 - cut])
     return clipped
@@ -80,7 +90,7 @@ def resolution(Z: Floats) -> Floats:
 
     A feature with two values has none: they are two states, with nothing in between.
     """
-    ordered = np.sort(Z, axis=0)
+    ordered = sort_features(Z)
     return np.where((np.diff(ordered, axis=0) > 0).sum(axis=0) > 1, _usual_step(ordered), 0.0)
 
 

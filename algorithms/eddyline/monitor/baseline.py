@@ -7,6 +7,7 @@ import numpy as np
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
+from eddyline.cae.compiled import summing_kernel
 from eddyline.icd3.ellipsoids import lag_one_time
 from eddyline.icd3.prototypes import group_sums
 
@@ -42,10 +43,11 @@ class Moments:
 
     def add(self, scores: Floats, groups: Ints, chunk_size: int) -> None:
         """Take in successive rows."""
-        count, squares = len(self.sums), scores * scores
-        for power, values in enumerate((scores, squares, squares * scores)):
-            self.powers[power] += group_sums(values, groups, count)
-        self.powers[3] += _squared_steps(scores, groups, count)
+        count, powers = len(self.sums), np.zeros_like(self.powers)
+        _add_powers(scores, groups, np.full(count, -1), powers)
+        rows = powers[0, :, :1]
+        powers[3] *= rows / np.maximum(rows - 1, 1)  # as if a group's first row had a step too
+        self.powers += powers
         chunks = max(1, round(len(scores) / chunk_size))
         block = np.arange(len(scores)) * (chunks * BLOCKS) // len(scores)
         blocks = group_sums(scores, block * count + groups, chunks * BLOCKS * count)
@@ -88,21 +90,24 @@ class Moments:
 def coupling(offsets: Floats) -> float:
     """The sum of the squared correlations between different features, less what chance may add to it."""
     rows, width = offsets.shape
-    centred = offsets - offsets.mean(axis=0) if rows else offsets
-    norms = np.linalg.norm(centred, axis=0)
-    unit = centred[:, norms > 1e-9] / norms[norms > 1e-9]
-    varying = unit.shape[1]
+    centred = offsets - np.ones(rows) @ offsets / max(rows, 1)
+    norms = np.sqrt(np.einsum("ij,ij->j", centred, centred))
+    unit, varying = centred / np.where(norms > 1e-9, norms, np.inf), np.count_nonzero(norms > 1e-9)
     gram = unit.T @ unit if varying < rows else unit @ unit.T
     excess = (gram**2).sum() - varying - varying * (varying + 2) / max(rows - 1, 1)
     return float(np.clip(excess, 0, width * width))
 
 
-def _squared_steps(scores: Floats, groups: Ints, count: int) -> Floats:
-    """Between each row and the one before it in its group, scaled up to one step for every row."""
-    order = np.argsort(groups, kind="stable")
-    steps = np.diff(scores[order], axis=0)
-    ordered = groups[order]
-    steps[ordered[1:] != ordered[:-1]] = 0
-    rows = np.bincount(groups, minlength=count)[:, None]
-    scaled: Floats = group_sums(steps * steps, ordered[1:], count) * rows / np.maximum(rows - 1, 1)
-    return scaled
+@summing_kernel
+def _add_powers(scores: Floats, groups: Ints, latest: Ints, powers: Floats) -> None:
+    """`latest` is scratch, for each group's latest row, and starts at -1."""
+    for row in range(len(scores)):
+        group = groups[row]
+        now, before = scores[row], scores[row if latest[group] < 0 else latest[group]]
+        sums, squares, cubes, steps = powers[0, group], powers[1, group], powers[2, group], powers[3, group]
+        for j in range(len(now)):
+            sums[j] += now[j]
+            squares[j] += now[j] ** 2
+            cubes[j] += now[j] ** 3
+            steps[j] += (now[j] - before[j]) ** 2
+        latest[group] = row

@@ -44,9 +44,10 @@ class Lookout:
     @property
     def is_quiet(self) -> bool:
         """No episode is open, and no test objects to the rows that are still held."""
+        if self.episodes.open or self.largest < UNEASY:
+            return not self.episodes.open
         lately = slice(WINDOWS.index(LATELY) + 1)
-        calm = self.largest < UNEASY or max(part[lately].max() for part in self.surprises) < UNEASY
-        return bool(calm) and not self.episodes.open
+        return bool(max(self.surprises.concepts[lately].max(), self.surprises.missing[lately].max()) < UNEASY)
 
     def follow_episodes(self) -> int:
         """End those that have reverted, and count them."""
@@ -110,7 +111,7 @@ class Lookout:
             self.watched[episode.missing] = self.calm[episode.concepts] = False
         self.windows = self.tallies.windows()
         self.surprises = self._compare(self.windows, self.tallies.usual)
-        self.largest = max(self.surprises.concepts.max(), self.surprises.missing.max())
+        self.largest = self.surprises.largest
 
     def _compare(self, tallies: Floats, other: Floats) -> Surprises:
         return self.tallies.compare(tallies, other, self.watched, self.calm)

@@ -25,7 +25,7 @@ class Memory:
             self.went_missing[finding.features] = True
             return seen
         width = len(self.went_missing)
-        known = [Profile(state[:width], state[width:-1], state[-1]) for state in self.states]
+        known = (Profile(state[:width], state[width:-1], state[-1]) for state in self.states[::-1])
         seen = any(_leads_to(finding, state) for state in known)
         left = finding.after._replace(share=0.0) if finding.kind == "appeared" else finding.before
         reached = finding.before._replace(share=0.0) if finding.kind == "vanished" else finding.after

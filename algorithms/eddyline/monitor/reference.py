@@ -26,7 +26,7 @@ class Profile(NamedTuple):
 
     @classmethod
     def of(cls, rows: Floats, share: float) -> Self:
-        tame = winsorize(rows)
+        tame = winsorize(np.asfortranarray(rows))
         return cls(tame.mean(axis=0), tame.std(axis=0), share)
 
 

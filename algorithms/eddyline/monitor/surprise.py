@@ -52,25 +52,27 @@ def chi_square_surprise(value: float, freedom: float) -> float:
 @step
 def _student(squared: float, freedom: float) -> float:
     """Turn Student's t, squared, into the normal deviate that is as rare."""
-    return freedom * math.log1p(squared / freedom) if squared > 0 else 0.0
+    ratio = squared / freedom
+    if 0 < ratio < 0.01:  # as most are, and there the series is right to seven digits
+        return squared * (1 - ratio * (1 / 2 - ratio * (1 / 3)))
+    return freedom * math.log1p(ratio) if squared > 0 else 0.0
 
 
 @step
-def _mean_gap(a: Floats, b: Floats, noise: Noise, c: int, score: int, least: float) -> float:
-    """The squared normal deviate of the gap between a score's two means, or `least` if that is more."""
-    gap = a[c, score] / a[c, 0] - b[c, score] / b[c, 0]
+def _mean_gap(a: Floats, b: Floats, noise: Noise, c: int, score: int) -> float:
+    """The squared normal deviate of the gap between a score's two means."""
+    per_a, per_b = 1 / a[c, 0], 1 / b[c, 0]
+    gap = a[c, score] * per_a - b[c, score] * per_b
     variance = noise.variance[c, score]
     # Bernstein's correction: a mean of few rows strays further on the side of its long tail.
     skewed = (
         variance + max(gap * noise.third_moment[c, score], 0.0) / (3 * variance) + 0.05 * abs(gap) * variance
     )
-    chance = skewed * noise.memory[c, score] * (1 / a[c, 0] + 1 / b[c, 0]) + variance * (
+    chance = skewed * noise.memory[c, score] * (per_a + per_b) + variance * (
         WOBBLE**2 + noise.wander[c, score]
     )
-    chance += (2 / b[c, 0]) ** 2  # the rows that a descriptor was fitted to look a little too tight
-    squared = gap * gap / chance
-    # The correction only ever lowers it, and its logarithm is most of the cost.
-    return max(_student(squared, noise.freedom[c, score]), least) if squared > least else least
+    chance += (2 * per_b) ** 2  # the rows that a descriptor was fitted to look a little too tight
+    return _student(gap * gap / chance, noise.freedom[c, score])
 
 
 @step
@@ -97,7 +99,7 @@ def _shift_surprise(a: Floats, b: Floats, noise: Noise, c: int, watched: Mask) -
     """The stronger of two tests: one feature moved, or all of them moved a little."""
     width, largest, total = len(watched), 0.0, 0.0
     for j in range(width):
-        squared = _mean_gap(a, b, noise, c, 1 + j, 0.0) if watched[j] else 0.0
+        squared = _mean_gap(a, b, noise, c, 1 + j) if watched[j] else 0.0
         largest, total = max(largest, squared), total + squared
     # The sum is bounded by a scaled chi-square, whose scale bounds the correlations' top eigenvalue.
     scale = 1 + math.sqrt(noise.coupling[c])
@@ -113,8 +115,8 @@ def _spread_surprise(a: Floats, b: Floats, noise: Noise, c: int, watched: Mask) 
     for j in range(width):
         all_watched &= watched[j]
         if watched[j]:
-            largest = _mean_gap(a, b, noise, c, 1 + width + j, largest)
-    together = normal_surprise(_mean_gap(a, b, noise, c, 1 + 2 * width, 0.0)) if all_watched else 0.0
+            largest = max(largest, _mean_gap(a, b, noise, c, 1 + width + j))
+    together = normal_surprise(_mean_gap(a, b, noise, c, 1 + 2 * width)) if all_watched else 0.0
     return max(normal_surprise(largest) - math.log(width), together) - math.log(2)
 
 
@@ -176,10 +178,26 @@ def compare_missing(a: Floats, b: Floats, noise: Noise, out: Floats) -> None:
 
 
 @kernel
-def scan(windows: Floats, usual: Floats, noise: Noise, watched: Mask, peers: Mask) -> tuple[Floats, Floats]:
-    """Both comparisons, for each of several tallies."""
+def scan(
+    windows: Floats, usual: Floats, watched: Mask, present: Mask, peers: Mask, *parts: Floats
+) -> tuple[Floats, Floats, float]:
+    """Both comparisons, for each of several tallies, and the largest of all those surprises.
+
+    `parts` are those of a `Noise`, which takes longer to pass whole than a small scan does to run.
+    """
     concepts, missing = np.zeros((len(windows), len(usual), TESTS)), np.zeros((len(windows), len(watched)))
+    noise, tested, is_filled = Noise(*parts), present.copy(), False
+    for j in range(len(watched)):
+        tested[j], is_filled = present[j] & watched[j], is_filled | (not watched[j])
+    largest = -math.inf
     for w in range(len(windows)):
-        compare(windows[w], usual, noise, watched, peers, concepts[w])
+        compare(windows[w], usual, noise, tested, peers, concepts[w])
         compare_missing(windows[w], usual, noise, missing[w])
-    return concepts, missing
+        for c in range(len(usual)):
+            for test in range(TESTS):
+                if is_filled and test >= STRAYS:
+                    concepts[w, c, test] = 0  # a filled value can send a row astray, or to another concept
+                largest = max(largest, concepts[w, c, test])
+        for j in range(len(watched)):
+            largest = max(largest, missing[w, j])
+    return concepts, missing, largest

@@ -10,7 +10,7 @@ from eddyline.cae.compiled import kernel
 from eddyline.icd3.ellipsoids import SHELLS, SLOW, Columns
 from eddyline.monitor.baseline import Moments, coupling
 from eddyline.monitor.episodes import Window
-from eddyline.monitor.surprise import STRAYS, Noise, scan
+from eddyline.monitor.surprise import Noise, scan
 
 WINDOWS = (1, 2, 4, 8, 16)  # in chunks
 HISTORY = WINDOWS[-1]
@@ -30,6 +30,7 @@ class Surprises(NamedTuple):
 
     concepts: Floats  # by concept and test
     missing: Floats  # by feature
+    largest: float
 
 
 class Tallies:
@@ -80,12 +81,7 @@ class Tallies:
 
     def compare(self, tallies: Floats, other: Floats, watched: Mask, peers: Mask) -> Surprises:
         noise = self.noise if other is self.usual else self._noise_around(other)
-        surprises = Surprises(*scan(tallies, other, noise, watched & self.present, peers))
-        if not watched.all():
-            surprises.concepts[:, :, STRAYS:] = (
-                0  # a filled value can send a row astray, or to another concept
-            )
-        return surprises
+        return Surprises(*scan(tallies, other, watched, self.present, peers, *noise))
 
     def overwrite(self, concepts: list[int], features: list[int], normal: Floats) -> None:
         """Make the history look normal where an episode has ended, so that it is not found again."""
@@ -102,23 +98,14 @@ class Tallies:
 
     def _noise_around(self, tally: Floats) -> Noise:
         """A concept that has widened is noisier than the baseline says."""
-        columns = self.columns
-        means = np.stack([tally, self.usual])
-        means /= np.maximum(means[..., :1], 1)
-        # For a Gaussian, the mean square is π/2 times the squared mean size.
-        now, usually = np.pi / 2 * means[..., columns.sizes] ** 2 - means[..., columns.offsets] ** 2
-        factor = np.maximum(now / np.maximum(usually, 1), 1)
-        variance = self.noise.variance.copy()
-        variance[:, 1 : columns.outside] *= np.hstack([factor, factor, factor.mean(axis=1, keepdims=True)])
-        # If only some rows have changed, they raise all their features' sizes together.
-        variance[:, columns.mean_size] += 2 * np.abs(np.diff(means[..., columns.mean_size], axis=0)[0])
-        return self.noise._replace(variance=variance)
+        return self.noise._replace(variance=_widened(self.noise.variance, tally, self.usual, self.width))
 
     def _refresh(self) -> None:
         count, rows = len(self.couplings), np.maximum(self.shapes.sums[:, :1], 0)
         self.rows = float(rows.sum())
         self.missing_rates = np.clip(self.mix.sums[0, 1 + count :] / max(self.mix.sums[0, 0], 1), 0, 1)
         self.present = self.missing_rates < MOSTLY  # the rest are mostly filling
+        self.lacks_features = not self.present.all()
         self.usual = np.hstack([self.shapes.sums, rows * self.missing_rates])
         self.noise = _noise(self.shapes, self.mix, self.couplings, self.columns)
         memories = self.noise.memory[:, self.columns.offsets].mean(axis=1, keepdims=True)
@@ -168,6 +155,25 @@ def _open_chunk(
         counts = history[0, members[row], -missing.shape[1] :]
         for j in range(len(counts)):
             counts[j] += missing[row, j]
+
+
+@kernel
+def _widened(variance: Floats, tally: Floats, usual: Floats, width: int) -> Floats:
+    variance, mean_size = variance.copy(), 1 + 2 * width
+    for c in range(len(variance)):
+        rows, of, total = max(tally[c, 0], 1.0), max(usual[c, 0], 1.0), 0.0
+        for offset in range(1, 1 + width):
+            # For a Gaussian, the mean square is π/2 times the squared mean size.
+            now = np.pi / 2 * (tally[c, offset + width] / rows) ** 2 - (tally[c, offset] / rows) ** 2
+            usually = np.pi / 2 * (usual[c, offset + width] / of) ** 2 - (usual[c, offset] / of) ** 2
+            factor = max(now / max(usually, 1.0), 1.0)
+            variance[c, offset] *= factor
+            variance[c, offset + width] *= factor
+            total += factor
+        # If only some rows have changed, they raise all their features' sizes together.
+        together = 2 * abs(tally[c, mean_size] / rows - usual[c, mean_size] / of)
+        variance[c, mean_size] = variance[c, mean_size] * (total / width) + together
+    return variance
 
 
 def _absorb(

@@ -114,10 +114,10 @@ class Watch:
             return
         self.absorbed = rows.first_seq + FOLLOW_EVERY * size
         members = self.reference.concepts.locate(rows.values)[1]
-        drifting = [concept for episode in review.episodes.open for concept in episode.concepts]
-        self.reference.follow(
-            members, np.where(np.isin(members, drifting), -1, rows.labels) if drifting else rows.labels
-        )
+        drifting = np.zeros(len(self.reference.counts), np.bool_)
+        for episode in review.episodes.open:
+            drifting[episode.concepts] = True
+        self.reference.follow(members, np.where(drifting[members], -1, rows.labels))
 
     def _has_settled(self, review: Review) -> bool:
         """Relearning ends every episode, so all must have settled, and the rows must all be from after."""
@@ -146,12 +146,10 @@ class Watch:
         return is_stunted and self.reverted >= MOST_FLAPS and has_recurred
 
     def _has_regained_a_feature(self, review: Review) -> bool:
-        absent, size = ~self.tallies.present, review.settings.reference_size
-        if review.pinned or review.episodes.open or not absent.any() or review.recent.seen < size:
+        first = review.recent.seen - review.settings.reference_size
+        if not self.tallies.lacks_features or review.pinned or review.episodes.open or first < 0:
             return False
-        return bool(
-            review.recent.rows(review.recent.seen - size).missing[:, absent].mean(axis=0).min() < 0.25
-        )
+        return bool(review.recent.rows(first).missing[:, ~self.tallies.present].mean(axis=0).min() < 0.25)
 
     def state(self) -> snapshot.State:
         return {
