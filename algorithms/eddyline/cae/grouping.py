@@ -55,7 +55,7 @@ def allegiance(nodes: Records, k: int) -> int:
     best, most = node.cluster, 1.5 * traffic_to(nodes, k, node.cluster)
     for e in range(MAX_EDGES):
         cluster = nodes[node.neighbours[e]].cluster
-        traffic = traffic_to(nodes, k, cluster) if cluster != best else 0.0
+        traffic = traffic_to(nodes, k, cluster) if cluster != best and node.traffic[e] else 0.0
         if traffic > most:
             best, most = cluster, traffic
     return int(best)

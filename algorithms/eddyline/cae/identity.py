@@ -1,12 +1,12 @@
 """Cluster ids that outlive regrouping, and the record of what became of each."""
 
-from collections import defaultdict
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
+from eddyline.cae.compiled import kernel
 from eddyline.snapshot import State
 
 KINDS = ("born", "split", "merged", "retired")
@@ -22,20 +22,35 @@ class Change(NamedTuple):
     other: int | None
 
 
+@kernel
+def _first_alike(groups: Ints, ids: Ints) -> Ints:
+    """For each node, the first that has the same group and the same id."""
+    alike = np.empty(len(groups), np.int64)
+    # Each group's first nodes so far form a chain.
+    newest, older = np.full(len(groups), -1), np.empty(len(groups), np.int64)
+    for k in range(len(groups)):
+        first = newest[groups[k]]
+        while first >= 0 and ids[first] != ids[k]:
+            first = older[first]
+        if first < 0:
+            first, older[k], newest[groups[k]] = k, newest[groups[k]], k
+        alike[k] = first
+    return alike
+
+
 def _settle_claims(groups: Ints, ids: Ints, weights: Floats) -> tuple[dict[int, int], ...]:
     """The id that each group inherits, the id that each loser merges into, and each group's main source.
 
     The largest claim goes first, so the larger part keeps the id in a split and in a merge. The weights
     leave out the latest rows, so that a burst cannot take the id of an old cluster.
     """
-    claims: dict[tuple[int, int], float] = defaultdict(float)
-    for group, cluster, weight in zip(groups.tolist(), ids.tolist(), weights.tolist(), strict=True):
-        if cluster >= 0:
-            claims[group, cluster] += weight
+    claims = np.bincount(_first_alike(groups, ids.copy()), weights * (ids >= 0))
+    claimants = claims.nonzero()[0]
+    claimants = claimants[np.argsort(-claims[claimants], kind="stable")]
     names: dict[int, int] = {}
     heirs: dict[int, int] = {}
     parents: dict[int, int] = {}
-    for group, cluster in sorted(claims, key=claims.__getitem__, reverse=True):
+    for group, cluster in zip(groups[claimants].tolist(), ids[claimants].tolist(), strict=True):
         parents.setdefault(group, cluster)
         if cluster not in heirs:
             heirs[cluster] = names.setdefault(group, cluster)
@@ -59,9 +74,6 @@ class Identities:
         `held` is the mass that each node had at the last naming. A cluster merges or splits only when
         `patience` namings in a row have called for it.
         """
-        if self._is_unchanged(groups, ids):
-            self.waiting = {}
-            return ids
         names, merges, parents = _settle_claims(groups, ids, held + 1e-9 * mass)
         # A group is new, not a piece of an old one, if it is growing twice as fast as the whole stream.
         growth = 1 - np.bincount(groups, held) / np.bincount(groups, mass)
@@ -71,7 +83,7 @@ class Identities:
         calls = {cluster: self.waiting.get(cluster, 0) + 1 for cluster in sorted({*merges, *splits.values()})}
         self.waiting = {cluster: count for cluster, count in calls.items() if count < patience}
 
-        for cluster in sorted(set(self.live).difference(ids.tolist())):
+        for cluster in sorted(set(self.live).difference(names.values(), merges)):
             self._record(Change(seq, "retired", cluster, None))
         for cluster, into in merges.items():
             if cluster not in self.waiting:
@@ -86,11 +98,6 @@ class Identities:
             named[(ids == cluster) & (named < first_new)] = cluster
         self.live = sorted(set(named.tolist()))
         return named
-
-    def _is_unchanged(self, groups: Ints, ids: Ints) -> bool:
-        names = np.full(groups.max() + 1, -1)
-        names[groups] = ids
-        return sorted(names.tolist()) == self.live and np.array_equal(names[groups], ids)
 
     def current_id(self, cluster: int) -> int:
         for change in self.lineage:

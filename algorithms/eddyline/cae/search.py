@@ -49,10 +49,11 @@ def measure(z: Singles, positions: Singles, n: int, losses: Singles) -> None:
         for k in range(n):
             more = (loss(z0, y0[k]) + loss(z1, y1[k])) + (loss(z2, y2[k]) + loss(z3, y3[k]))
             losses[k] = losses[k] + more if j else more
-    for j in range(whole, len(z)):
-        z0, y0 = z[j], positions[j]
+    for j in range(whole, len(z), 2):
+        twin = min(j + 1, len(z) - 1)
+        z0, z1, y0, y1 = z[j], z[twin], positions[j], positions[twin]
         for k in range(n):
-            more = loss(z0, y0[k])
+            more = loss(z0, y0[k]) + (loss(z1, y1[k]) if twin > j else np.float32(0))
             losses[k] = losses[k] + more if j else more
 
 

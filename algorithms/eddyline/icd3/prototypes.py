@@ -1,5 +1,7 @@
 """Fine-grained prototypes: seeded at density peaks (Eqs. 3-5), placed by competition (Eqs. 6-8)."""
 
+from typing import Any
+
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Singles
@@ -24,7 +26,7 @@ def nearest(Z: Floats, prototypes: Floats) -> Ints:
     """The winning prototype of each row (Eq. 6)."""
     halves, largest = _half_squares(np.ascontiguousarray(prototypes))
     # Single precision is twice as quick, and near the origin it is exact to a thousandth of a unit.
-    kind = np.float32 if largest < NEAR**2 / 2 else np.float64
+    kind: Any = np.float32 if largest < NEAR**2 / 2 else np.float64
     return _winners(prototypes.astype(kind) @ Z.astype(kind, copy=False).T, halves.astype(kind))
 
 
