@@ -29,7 +29,7 @@ def records(machines, readings):
         for machine, row in enumerate(rows.round(3).tolist()):
             yield (
                 keys[machine],
-                msgspec.json.encode(dict(zip(SENSORS, row, strict=True))),
+                msgspec.json.encode({"id": f"{machine}-{reading}", **dict(zip(SENSORS, row, strict=True))}),
                 machine % PARTITIONS,
             )
 

@@ -32,14 +32,15 @@ def rate(feed: Callable[[Floats], object], X: Floats, batch: int = 1000, warm_up
     return (len(X) - warm_up) / seconds(lambda: [feed(part) for part in batches])
 
 
-def compare(name: str, X: Floats, warm_up: int = WARM_UP, **settings: int) -> None:
-    """The best of three runs of each, taken in turn."""
+def compare(name: str, X: Floats, warm_up: int = WARM_UP, **settings: int) -> float:
+    """The median of nine runs of each, taken in turn. Returns the monitor's."""
     runs = [
         [rate(feed, X, warm_up=warm_up) for feed in (Clusterer(X.shape[1]).learn, Monitor(**settings).update)]
-        for _ in range(3)
+        for _ in range(9)
     ]
-    alone, both = np.max(runs, axis=0)
+    alone, both = np.median(runs, axis=0)
     print(f"{name:<44} CAE {alone:>10,.0f} rows/s   Monitor {both:>10,.0f} rows/s   {both / alone:.0%}")
+    return float(both)
 
 
 def relearning(X: Floats, reference_size: int) -> float:
@@ -67,14 +68,12 @@ def main() -> None:
     with threadpool_limits(1):
         X = rows(450_000)
         Monitor().update(rows(30_000, schedule=streams.sudden(10_000)))  # compiles the kernels
-        compare("16 features, batches of 1,000", X)
-        compare(
-            "the same, drifting every 20 chunks", rows(len(X), schedule=streams.recurring(10_000, 10_000))
-        )
+        steady = compare("16 features, batches of 1,000", X)
+        restless = rows(len(X), schedule=streams.recurring(10_000, 10_000))
+        print(f"  {compare('the same, drifting every 20 chunks', restless) / steady:.0%} of the steady speed")
         compare("the same, ten times the reference", X, reference_size=20_000)
         compare("2 features", rows(len(X), 2))
-        compare("384 features", rows(40_000, 384), warm_up=20_000)
-        steady = rate(Monitor().update, X)
+        compare("384 features", rows(60_000, 384), warm_up=20_000)
         for size in (2000, 20_000):
             cost = relearning(X, size)
             print(

@@ -48,12 +48,18 @@ CASES = {
 class Speed(NamedTuple):
     by_clock: float  # records per second
     by_processor: float  # records per second of the workers' own processor time
+    traffic: float  # bytes to and from the broker, per record
 
     def against(self, other):
-        return "{:.2f}x by the clock, {:.2f}x by processor time".format(*np.divide(self, other))
+        return "{:.2f}x by the clock, {:.2f}x by processor time".format(*np.divide(self, other)[:2])
 
     def __str__(self):
         return f"{self.by_clock:9,.0f}/s by the clock, {self.by_processor:9,.0f}/s by processor time"
+
+
+def network_bytes():
+    """All that has passed over the loopback, so the machine must have no other work."""
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 def contend(trial, program, flags=(), workers=1):
@@ -72,12 +78,12 @@ def measure(trial, case, program, flags=(), workers=1, seconds=60):
         assert all(worker.alive for worker in started), started[0].log
         done = sum(trial.committed().values())
         if done >= case.warm_up and (not marks or done > marks[-1][0]):
-            marks.append((done, time.monotonic(), sum(map(processor_seconds, started))))
+            marks.append((done, time.monotonic(), sum(map(processor_seconds, started)), network_bytes()))
         time.sleep(0.03)
     for worker in started:
         worker.kill()
-    records, clock, processor = np.subtract(marks[-1], marks[0])
-    return Speed(records / clock, records / processor)
+    records, clock, processor, traffic = np.subtract(marks[-1], marks[0])
+    return Speed(records / clock, records / processor, traffic / records)
 
 
 def throughput(broker, name):
@@ -86,10 +92,13 @@ def throughput(broker, name):
     with new_trial(broker) as trial:
         trial.create(PARTITIONS).create(PARTITIONS, trial.assignments_topic)
         stream = zip(cycle(keys), cycle(case.values()), cycle(range(PARTITIONS)))
+        before = network_bytes()
         publish(trial, islice(stream, case.records))
+        read = (network_bytes() - before) / case.records
         bare = measure(trial, case, [sys.executable, PEERS, case.bare])
         ours = measure(trial, case, EDDYLINE, case.flags)
         print(f"{name}\n  bare loop  {bare}\n  Eddyline   {ours}: {ours.against(bare)}", flush=True)
+        print(f"  for each record it reads {read:.0f} bytes and writes {ours.traffic - read:.0f}, compressed")
         if name == "16-D JSON":
             _more_contenders(trial, case, ours)
     return ours

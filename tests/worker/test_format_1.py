@@ -1,7 +1,8 @@
 """State written by release 0.1.0 must open, whole, in every later release. Never regenerate the archive.
 
-It holds the live records of two snapshot topics, one for each variant. Each has two key models of three
-features, with snapshots in several parts and a journal, and `expected.json` says what they held.
+It holds the live records of three snapshot topics, with snapshots in several parts and a journal, and
+`expected.json` says what they held. Two have key models of three features, one for each variant. The third
+has one model for the topic, wide enough to have a scout.
 """
 
 import json
@@ -17,17 +18,20 @@ from tests.support.rig import Rig, index_of, vectors_of
 ARCHIVE = Path(__file__).with_name("format_1.zip")
 
 
-@pytest.mark.parametrize("variant", ["default", "paper"])
-def test_released_state_opens_and_goes_on(variant):
+@pytest.mark.parametrize(
+    ("case", "variant", "scope", "width"),
+    [("default", "default", "key", 3), ("paper", "paper", "key", 3), ("wide", "default", "topic", 36)],
+)
+def test_released_state_opens_and_goes_on(case, variant, scope, width):
     with zipfile.ZipFile(ARCHIVE) as archive:
-        expected = json.loads(archive.read("expected.json"))[variant]
-        files = [name.split("/") for name in archive.namelist() if name.startswith(f"{variant}/")]
-        topic = {unquote_to_bytes(key): archive.read(f"{variant}/{key}") for _, key in files}
+        expected = json.loads(archive.read("expected.json"))[case]
+        files = [name.split("/") for name in archive.namelist() if name.startswith(f"{case}/")]
+        topic = {unquote_to_bytes(key): archive.read(f"{case}/{key}") for _, key in files}
     assert any(b"/journal/" in key for key in topic)
     manifest = index_of(topic).manifest()
-    assert (manifest.shape.variant, manifest.layout.width) == (variant, 3)
+    assert (manifest.shape.variant, manifest.layout.width) == (variant, width)
 
-    rig = Rig(topic=topic, variant=variant)
+    rig = Rig(scope, width, sizes=(50, 400), topic=topic, variant=variant)
     assert rig.checkpoint.head.offsets == {0: expected["offset"]}
     assert rig.events == []
     assert rig.models.by_name.keys() == expected["models"].keys()
@@ -42,9 +46,9 @@ def test_released_state_opens_and_goes_on(variant):
         assert [event.summary for event in status.open_episodes] == was["open_episodes"]
 
     # The first model drifted before it was saved. Now its data comes back.
-    was, rng = expected["models"]["t/key/m0"], np.random.default_rng(0)
-    normal = rng.normal(size=(1000, 3)) + 8 * (rng.random((1000, 1)) < 0.3)
+    name, rng = min(expected["models"]), np.random.default_rng(0)
+    was, normal = expected["models"][name], rng.normal(size=(1000, width)) + 8 * (rng.random((1000, 1)) < 0.3)
     rig.process(vectors_of(normal, [b"m0"] * 1000))
     assert json.loads(rig.assignments.splitlines()[0])["seq"] == was["seq"]
-    assert rig.events[0]["id"] == f"g/t/key/m0/{was['epoch']}/{was['events']}"
+    assert rig.events[0]["id"] == f"g/{name}/{was['epoch']}/{was['events']}"
     assert set(was["episodes"]) & {event["episode"] for event in rig.events if event["status"] != "started"}

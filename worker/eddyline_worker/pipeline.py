@@ -76,7 +76,7 @@ class Pipeline:
         self, vectors: Vectors, models: list[Model], counts: Ints, order: Ints | None, output: Output
     ) -> None:
         """`order` lines the vectors up model by model, and `counts` says how many each has."""
-        values, times, refs = vectors.values, vectors.times, vectors.refs()
+        values, times, refs = vectors.values, vectors.times, vectors.refs(compact=self.scope == "key")
         if order is not None:
             values, times, refs = values[order], times[order], pick(refs, order)
         lessons, start = [], 0

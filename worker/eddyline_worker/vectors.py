@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
+import msgspec
 import numpy as np
 
 from eddyline.arrays import Floats, Ints
@@ -10,9 +11,10 @@ from eddyline_worker.inputs.rows import Decoded, RecordId
 
 T = TypeVar("T")
 
-# What a model keeps of a vector's origin, to name examples: partition, offset, id and row. A fleet holds
-# a million of these, so with no id or row the first two are packed into one number, a quarter of the size.
-Ref = tuple[int, int, RecordId, int | None] | int
+# What a model keeps of a vector's origin, to name examples: partition, offset, id and row. A fleet holds a
+# million, so with no id or row the first two are packed into a number, and a fleet's others into JSON text.
+Origin = tuple[int, int, RecordId, int | None]
+Ref = Origin | int | str
 _PARTITIONS = 1 << 16
 
 
@@ -63,19 +65,22 @@ class Vectors:
             pick(self.rows, chosen),
         )
 
-    def refs(self) -> list[Ref]:
+    def refs(self, compact: bool) -> list[Ref]:
         nothing = [None] * len(self)
         fits = self.partitions.max(initial=0) < _PARTITIONS and self.offsets.max(initial=0) < 1 << 46
         if fits and self.ids == nothing and self.rows == nothing:
             packed: list[Ref] = (self.offsets * _PARTITIONS + self.partitions).tolist()
             return packed
-        return list(zip(self.partitions.tolist(), self.offsets.tolist(), self.ids, self.rows, strict=True))
+        origins = zip(self.partitions.tolist(), self.offsets.tolist(), self.ids, self.rows, strict=True)
+        return [
+            *(msgspec.json.Encoder().encode_lines(origins).decode().split("\n")[:-1] if compact else origins)
+        ]
 
 
 def origin(ref: Ref) -> dict[str, RecordId]:
-    partition, offset, record_id, row = (
-        (ref % _PARTITIONS, ref // _PARTITIONS, None, None) if isinstance(ref, int) else ref
-    )
+    if isinstance(ref, int):
+        ref = ref % _PARTITIONS, ref // _PARTITIONS, None, None
+    partition, offset, record_id, row = msgspec.json.decode(ref) if isinstance(ref, str) else ref
     return {"partition": partition, "offset": offset, "id": record_id} | ({} if row is None else {"row": row})
 
 

@@ -28,7 +28,7 @@ class Recent:
         self.capacity = capacity
         self.seen = 0
         self.values = np.zeros((0, width))
-        self.missing = np.zeros((0, width), np.bool_)
+        self.missing = np.zeros((0, width), np.bool_)  # stays empty until a value is
         self.labels = np.zeros(0, np.int64)
 
     @property
@@ -36,8 +36,11 @@ class Recent:
         return max(0, self.seen - self.capacity)
 
     def append(self, X: Floats, filled: Floats, labels: Ints) -> None:
+        """`filled` is X itself if no value is missing."""
         if len(self.labels) < min(self.seen + len(X), self.capacity):
             self._grow(min(2 * (self.seen + len(X)), self.capacity))
+        if filled is not X and not len(self.missing):
+            self.missing = np.zeros(self.values.shape, np.bool_)
         _store(X, filled, labels, self.seen, self.values, self.missing, self.labels)
         self.seen += len(X)
 
@@ -47,7 +50,9 @@ class Recent:
         start = first_seq % self.capacity
         stop = start + (self.seen - first_seq if count is None else count)
         at = slice(start, stop) if stop <= self.capacity else np.arange(start, stop) % self.capacity
-        return Rows(first_seq, self.values[at], self.missing[at], self.labels[at])
+        values = self.values[at]
+        missing = self.missing[at] if len(self.missing) else np.zeros(values.shape, np.bool_)
+        return Rows(first_seq, values, missing, self.labels[at])
 
     def fill(self, X: Floats, unit: Floats, spare: Floats) -> Floats:
         """Give each missing value that of the most similar recent row that had one.
@@ -64,7 +69,7 @@ class Recent:
     def _grow(self, length: int) -> None:
         extra = length - len(self.labels)
         self.values = np.pad(self.values, ((0, extra), (0, 0)))
-        self.missing = np.pad(self.missing, ((0, extra), (0, 0)))
+        self.missing = np.pad(self.missing, ((0, extra if len(self.missing) else 0), (0, 0)))
         self.labels = np.pad(self.labels, (0, extra))
 
     def state(self) -> snapshot.State:
@@ -72,7 +77,7 @@ class Recent:
         return {
             "seen": self.seen,
             "values": self.values[:held],
-            "missing": np.packbits(self.missing[:held]),
+            "missing": np.packbits(self.missing[:held] if self.missing.any() else self.missing[:0]),
             "labels": self.labels[:held],
         }
 
@@ -82,8 +87,8 @@ class Recent:
         recent.seen = snapshot.integer(state, "seen")
         held = min(recent.seen, capacity)
         recent.values = snapshot.array(state, "values", np.float64, (held, width), -LARGEST, LARGEST)
-        bits = snapshot.array(state, "missing", np.uint8, (-(-held * width // 8),))
-        recent.missing = np.unpackbits(bits, count=held * width).reshape(held, width).astype(np.bool_)
+        if len(bits := snapshot.array(state, "missing", np.uint8, (None,))):
+            recent.missing = np.unpackbits(bits, count=held * width).reshape(held, width).astype(np.bool_)
         recent.labels = snapshot.array(state, "labels", np.int64, (held,), -1)
         return recent
 
@@ -107,7 +112,7 @@ def _store(
         labels[at] = given[row]
         for j in range(X.shape[1]):
             values[at, j] = min(max(filled[row, j], -LARGEST), LARGEST)
-        for j in range(X.shape[1]):
+        for j in range(X.shape[1] if len(missing) else 0):
             missing[at, j] = X[row, j] != X[row, j]
         at = at + 1 if at + 1 < len(labels) else 0
 
