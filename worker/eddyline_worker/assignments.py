@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddyline.arrays import Floats, Ints, Mask
-from eddyline.cae.compiled import kernel, step
+from eddyline.compiled import kernel, step
 from eddyline_worker.messages import SCHEMA
 from eddyline_worker.models import Model
 from eddyline_worker.vectors import Vectors

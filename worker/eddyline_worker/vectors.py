@@ -72,9 +72,9 @@ class Vectors:
             packed: list[Ref] = (self.offsets * _PARTITIONS + self.partitions).tolist()
             return packed
         origins = zip(self.partitions.tolist(), self.offsets.tolist(), self.ids, self.rows, strict=True)
-        return [
-            *(msgspec.json.Encoder().encode_lines(origins).decode().split("\n")[:-1] if compact else origins)
-        ]
+        if compact:
+            return [*msgspec.json.Encoder().encode_lines(origins).decode().split("\n")[:-1]]
+        return list(origins)
 
 
 def origin(ref: Ref) -> dict[str, RecordId]:

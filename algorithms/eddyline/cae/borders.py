@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddyline.arrays import Floats, Ints, Singles
-from eddyline.cae.compiled import Record, Records, step
 from eddyline.cae.nodes import MAX_EDGES
+from eddyline.compiled import Record, Records, step
 
 # Groups with less contact than the first are apart whatever else holds. The second is for whole groups.
 LEAST_CONTACT = 0.04

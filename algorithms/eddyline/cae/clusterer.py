@@ -185,6 +185,7 @@ class Clusterer:
             self._network.load(state["network"])
         ids = self.node_clusters()
         snapshot.require(len(ids) or not self.n_clusters, "there are clusters but no nodes")
+        snapshot.require(self.n_rows >= FIRST_REVIEW or not self.n_clusters, "its clusters came too early")
         named = np.isin(ids, self._identities.live or [-1])
         snapshot.require(named.all(), "a node belongs to an unknown cluster")
         return self

@@ -10,9 +10,9 @@ import numpy as np
 
 from eddyline.arrays import Floats, Ints, Singles
 from eddyline.cae.borders import HYSTERESIS, SUMS, TRAFFIC, Groups, Standard, add_edge, is_gap, mean_reach
-from eddyline.cae.compiled import Records, kernel, step
 from eddyline.cae.nodes import MAX_EDGES
 from eddyline.cae.search import rank
+from eddyline.compiled import Records, kernel, step
 
 # On a settled stream an edge within a cluster pulls this many times harder, to steady the borders.
 LOYALTY = 8.0

@@ -6,7 +6,7 @@ import numpy as np
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
-from eddyline.cae.compiled import kernel
+from eddyline.compiled import kernel
 from eddyline.snapshot import State
 
 KINDS = ("born", "split", "merged", "retired")

@@ -6,11 +6,11 @@ from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask, Singles
 from eddyline.cae import grouping, scaling, search, steps
 from eddyline.cae.borders import Standard
-from eddyline.cae.compiled import Records
 from eddyline.cae.nodes import NODE, TOTALS
 from eddyline.cae.records import COUNT, load_records, save_records
 from eddyline.cae.scaling import MEMORY, SAMPLE_SIZE
 from eddyline.cae.search import FARTHEST, LARGEST, MAX_NODES, aligned_zeros
+from eddyline.compiled import Records
 from eddyline.snapshot import State
 
 REVIEW_INTERVAL = 4096

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from eddyline.arrays import Singles
-from eddyline.cae.compiled import Record, Records, step
 from eddyline.cae.scaling import MEMORY
 from eddyline.cae.search import MAX_NODES, rank
+from eddyline.compiled import Record, Records, step
 
 MAX_EDGES = 16
 TINY = np.float32(1e-30)

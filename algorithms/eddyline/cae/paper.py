@@ -10,9 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.cae import paper_steps as steps
-from eddyline.cae.compiled import Records
 from eddyline.cae.paper_steps import FEWEST_ACTIVE, LARGEST, MOST_ACTIVE, MOST_NODES
 from eddyline.cae.records import COUNT, load_records, save_records
+from eddyline.compiled import Records
 from eddyline.snapshot import State
 
 # Rows to a kernel call, and so the spare room that the arrays keep.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Mask
-from eddyline.cae.compiled import Record, Records, kernel
+from eddyline.compiled import Record, Records, kernel
 
 FEWEST_ACTIVE = 10
 # The paper has no limits. These three keep a stream that defeats it from exhausting memory or overflowing.

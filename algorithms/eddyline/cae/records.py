@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from eddyline import snapshot
-from eddyline.cae.compiled import Records
+from eddyline.compiled import Records
 from eddyline.snapshot import State
 
 # More than any stream can count to, with room to spare in an int64.

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from eddyline.arrays import Floats, Singles
-from eddyline.cae.compiled import Records, kernel, step
 from eddyline.cae.search import FARTHEST, LARGEST
+from eddyline.compiled import Records, kernel, step
 
 # About how many of the latest rows the network describes.
 MEMORY = 65536
@@ -40,9 +40,8 @@ def rescale(sample: Floats, frame: Floats, positions: Singles, nodes: Records, s
     """
     ordered = np.sort(sample)
     stride = max(sample.shape[1] // 20, 2)
-    return _rescale(
-        ordered, np.sort(ordered[:, stride:] - ordered[:, :-stride]), frame, positions, nodes, seq
-    )
+    spans = np.sort(ordered[:, stride:] - ordered[:, :-stride])
+    return _rescale(ordered, spans, frame, positions, nodes, seq)
 
 
 @kernel

@@ -7,7 +7,7 @@ vectorises that without reordering any sum, which keeps results the same on ever
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Singles
-from eddyline.cae.compiled import kernel, step
+from eddyline.compiled import kernel, step
 
 # A node's index has to fit in the last byte of a ranking key.
 MAX_NODES = 256

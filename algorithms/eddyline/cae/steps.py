@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Mask, Singles
-from eddyline.cae.compiled import Record, Records, kernel, step
 from eddyline.cae.nodes import age_edges, budget, connect, make_room, pull, set_mass
 from eddyline.cae.scaling import KERNEL_WIDTH, keep_sample
 from eddyline.cae.search import MAX_NODES, aligned_zeros, find_winners, loss, speaker, standardise
+from eddyline.compiled import Record, Records, kernel, step
 
 # A row is novel when it lies this many standard deviations beyond its winner's usual rows.
 VIGILANCE = 1.8

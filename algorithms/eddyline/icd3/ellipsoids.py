@@ -8,7 +8,7 @@ import numpy as np
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
-from eddyline.cae.compiled import kernel, step, summing_kernel
+from eddyline.compiled import kernel, step, summing_kernel
 from eddyline.icd3.prototypes import squared_distance
 from eddyline.icd3.scaling import FARTHEST, WIDE, winsorize
 

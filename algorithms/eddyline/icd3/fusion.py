@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from eddyline.arrays import Floats, Ints
-from eddyline.cae.compiled import kernel, step
+from eddyline.compiled import kernel, step
 from eddyline.icd3.prototypes import group_sums, neighbours
 
 # Distances between two groups' means, over the sum of their spreads along that line.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Singles
-from eddyline.cae.compiled import kernel, step, summing_kernel
+from eddyline.compiled import kernel, step, summing_kernel
 
 MOST_PROTOTYPES = 48
 NEAR = 100.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eddyline.arrays import Floats
-from eddyline.cae.compiled import kernel
+from eddyline.compiled import kernel
 
 LARGEST = 1e100  # values are clipped to this, so that their squares stay finite
 SMALLEST = 1e-100

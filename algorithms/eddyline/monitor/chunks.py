@@ -7,7 +7,7 @@ import numpy as np
 
 from eddyline import snapshot
 from eddyline.arrays import Floats
-from eddyline.cae.compiled import kernel
+from eddyline.compiled import kernel
 
 LAST_SECOND = 253_402_300_799  # of the year 9999
 

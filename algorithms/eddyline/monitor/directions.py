@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from eddyline.arrays import Ints, Singles
-from eddyline.cae.compiled import summing_kernel
+from eddyline.compiled import summing_kernel
 
 GROUP = 0.012  # of a block: the rows that a direction is drawn towards
 # How many directions go into each round. Most are plainly nothing after one, and each costs a pass.

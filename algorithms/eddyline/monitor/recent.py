@@ -6,7 +6,7 @@ import numpy as np
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask
-from eddyline.cae.compiled import kernel
+from eddyline.compiled import kernel
 from eddyline.icd3.scaling import LARGEST
 
 DONORS = 256

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from eddyline import snapshot
 from eddyline.arrays import Floats, Singles
-from eddyline.cae.compiled import kernel, summing_kernel
+from eddyline.compiled import kernel, summing_kernel
 from eddyline.icd3.scaling import principal_axes
 from eddyline.monitor.directions import candidates, draw
 from eddyline.monitor.surprise import rate_surprise

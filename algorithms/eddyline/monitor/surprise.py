@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eddyline.arrays import Floats, Mask
-from eddyline.cae.compiled import kernel, step
+from eddyline.compiled import kernel, step
 from eddyline.icd3.ellipsoids import SHELLS
 
 SHIFT, SPREAD, STRAYS, SHARE = range(4)

@@ -27,6 +27,5 @@ def compile_kernels(variant: str) -> None:
 def warm_up() -> None:
     for variant in ("default", "paper"):
         compile_kernels(variant)
-    Monitor(chunk_size=500, reference_size=500).update(
-        np.random.default_rng(0).normal(size=(3000, 40))
-    )  # wide
+    # Wide rows have kernels of their own.
+    Monitor(reference_size=500).update(np.random.default_rng(0).normal(size=(3000, 40)))

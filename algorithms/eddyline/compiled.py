@@ -1,4 +1,4 @@
-"""How the per-record steps are compiled.
+"""How the hot loops are compiled.
 
 Numba's cache misses an edit to a step that a kernel in another file calls: delete `__pycache__` after one.
 """
