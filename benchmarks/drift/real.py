@@ -87,22 +87,32 @@ def small_clusters(folder: Path) -> Table:
     return [["Data set", "Clusters moved", "Found within 8 chunks", "Named first"], *table]
 
 
-def subjects(folder: Path) -> Table:
+def subjects(folder: Path, runs: int = 10) -> Table:
     """Each subject in turn comes as 2% of the traffic, after 8,000 rows of the others."""
     data, table = np.load(folder / "embeddings.npz"), []
     X, y = data["X"], data["y"]
     for subject in np.unique(y):
-        rng = np.random.default_rng(subject)
-        rows = np.resize(rng.permutation(np.flatnonzero(y != subject)), 20_000)
-        steady = len(started(Monitor(), X[rows]))
-        new = 8000 + np.flatnonzero(rng.random(12_000) < 0.02)
-        rows[new] = np.resize(rng.permutation(np.flatnonzero(y == subject)), len(new))
-        events = Monitor().update(X[rows], refs=y[rows] == subject).events[:1]
-        found = [f"`{e.kind}` after {(e.window['last_seq'] - 7999) // 500} chunks" for e in events]
-        examples = [f"{sum(e.examples)} of {len(e.examples)}" for e in events]
+        steady, found = 0, []
+        for run in range(runs):
+            rng = np.random.default_rng([subject, run])
+            rows = np.resize(rng.permutation(np.flatnonzero(y != subject)), 20_000)
+            steady += len(started(Monitor(), X[rows]))
+            new = 8000 + np.flatnonzero(rng.random(12_000) < 0.02)
+            rows[new] = np.resize(rng.permutation(np.flatnonzero(y == subject)), len(new))
+            events = Monitor().update(X[rows], refs=y[rows] == subject).events[:1]
+            found += [e for e in events if e.kind == "appeared" and e.window["last_seq"] >= 8000]
+        delay = f"{np.median([(e.window['last_seq'] - 7999) // 500 for e in found]):g}" if found else ""
+        examples = f"{np.mean([right for e in found for right in e.examples]):.0%}" if found else ""
         name = data["subjects"][subject] if "subjects" in data else subject
-        table.append([name, *(found + examples or ["none in 24 chunks", ""]), steady])
-    return [["New subject", "First event", "Its examples", "Events without it"], *table]
+        table.append([name, f"{len(found)} of {runs}", delay, examples, steady])
+    heads = [
+        "New subject",
+        "`appeared` within 24 chunks",
+        "Median delay",
+        "Examples on it",
+        "Events without it",
+    ]
+    return [heads, *table]
 
 
 def tables(folder: Path) -> Iterator[Table]:
