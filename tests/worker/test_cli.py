@@ -136,6 +136,13 @@ def test_replay_by_key_and_of_a_file_too_short_to_test(eddyline):
     assert "2 of 2 models are too short" in errors and "--reference-size 500 --chunk-size 125" in errors
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's always-full device")
+def test_replay_fails_when_its_last_write_does(eddyline):
+    write_readings(Path("readings.csv"))
+    code, _, errors = eddyline("replay", "readings.csv", "--assignments", "/dev/full")
+    assert code == 1 and "No space left" in errors.splitlines()[-1]
+
+
 def test_the_manual_lists_every_setting_and_no_other():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     sections = [section for command in cli.COMMANDS.values() for section in command.sections]

@@ -118,8 +118,9 @@ class Scout:
     def propose(self, Z: Floats, memory: float, grow: bool) -> None:
         """At the end of a block: refine the promising probes, and replace the rest."""
         self.waited = 0
-        rows, centre = _compact(Z), self.guide.mean(axis=0, dtype=np.float32)
-        block, guide = self._whiten(rows - centre), self._whiten(self.guide - centre)
+        rows, guide = _compact(Z), self.guide.astype(np.float32)
+        centre = np.ones(len(guide), np.float32) @ guide / len(guide)
+        block, guide = self._whiten(rows.astype(np.float32), centre), self._whiten(guide, centre)
         ranked = sorted(self.probes, key=lambda probe: -max(probe.surprises(memory)))
         self.probes = [probe for probe in ranked[: PROBES // 2] if max(probe.surprises(memory)) > 2]
         for probe in self.probes:
@@ -127,7 +128,7 @@ class Scout:
         for pull in candidates(block, guide):
             if len(self.probes) < PROBES and all(_cosine(pull, probe.pull) < 0.6 for probe in self.probes):
                 self.probes.append(Probe(pull, pull, pull[:0], len(self.yardstick)))
-        directions = self._whiten(np.array([probe.pull for probe in self.probes]))
+        directions = self._whiten(np.array([probe.pull for probe in self.probes]), 0 * centre)
         along = _project(self.yardstick, list(directions))
         for probe, direction, values in zip(self.probes, directions, along, strict=True):
             # The margin keeps a copy of a yardstick row on the same side, whatever the rounding.
@@ -136,9 +137,9 @@ class Scout:
         if grow and len(self.yardstick) < YARDSTICK_ROWS:
             self.yardstick = np.vstack([self.yardstick, rows])[:YARDSTICK_ROWS]
 
-    def _whiten(self, rows: Singles) -> Singles:
+    def _whiten(self, rows: Singles, centre: Singles) -> Singles:
         """In place."""
-        rows -= (rows @ self.axes) @ self.axes.T
+        _take_out(rows, centre, self.axes.T.copy())
         return rows
 
     def state(self) -> snapshot.State:
@@ -186,6 +187,20 @@ def _fill_products(rows: Bytes, directions: Singles, along: Singles) -> None:
             for j in range(rows.shape[1]):
                 total += np.float32(rows[r, j]) * directions[p, j]
             along[p, r] = total
+
+
+@summing_kernel
+def _take_out(rows: Singles, centre: Singles, axes: Singles) -> None:
+    """The axes are at right angles, so they can be taken out one after another."""
+    for r in range(len(rows)):
+        for j in range(len(centre)):
+            rows[r, j] -= centre[j]
+        for a in range(len(axes)):
+            along = np.float32(0)
+            for j in range(len(centre)):
+                along += rows[r, j] * axes[a, j]
+            for j in range(len(centre)):
+                rows[r, j] -= along * axes[a, j]
 
 
 def _cosine(a: Singles, b: Singles) -> float:

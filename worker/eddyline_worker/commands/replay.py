@@ -92,6 +92,20 @@ def _read_ahead(batches: Iterator[Decoded], reader: ThreadPoolExecutor) -> Itera
         yield decoded
 
 
+def _write_behind(write: Callable[[bytes], object], stack: ExitStack) -> Callable[[bytes], object]:
+    """Likewise, one block at a time. A failure is raised by the next write, or as the stack closes."""
+    writer = stack.enter_context(ThreadPoolExecutor(1))
+    going = writer.submit(write, b"")
+
+    def write_next(data: bytes) -> None:
+        nonlocal going
+        going.result()
+        going = writer.submit(write, data)
+
+    stack.callback(write_next, b"")
+    return write_next
+
+
 def _numbered(batches: Iterator[Decoded]) -> Iterator[tuple[int, Decoded]]:
     first = 0
     for decoded in batches:
@@ -115,6 +129,8 @@ class _Results:
     def __init__(self, job: Replay, stack: ExitStack) -> None:
         paths = job.assignments, job.events, job.dead_letters
         self._assignments, self._events, self._dead_letters = (_writer(path, stack) for path in paths)
+        if job.assignments not in (None, "-"):
+            self._assignments = _write_behind(self._assignments, stack)
         self._show_events = "-" not in paths
         self._counts: Counter[str] = Counter()
         self._skipped: Counter[str] = Counter()
