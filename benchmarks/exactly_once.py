@@ -1,6 +1,6 @@
-"""The long fault run, then the time to resume, then memory over a long stream.
+"""The long fault run, a shorter one on three brokers, the time to resume, and memory over a long stream.
 
-python -m benchmarks.exactly_once [faults] [resume] [memory]
+python -m benchmarks.exactly_once [faults] [failover] [resume] [memory]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from benchmarks.harness import new_trial, publish, real_broker, resident_megabyt
 from benchmarks.speed.messages import arrays
 from tests.support.chaos import Chaos
 from tests.support.faulty_worker import STEPS
+from tests.support.replicas import Replicas
 from tests.support.trial import QUICK_TIMEOUTS
 from tests.support.workload import Workload, check
 
@@ -25,7 +26,9 @@ MENU = [
     *[("kill_at_random",)] * 4,
     *[("scale_out_and_in",)] * 2,
 ]
-OUTAGES = (0, 20, 0, 20)  # seconds, besides the broker's own start
+# In seconds, besides the broker's own start. After a minute a worker makes all its clients anew.
+OUTAGES = (0, 20, 0, 150)
+FAILOVERS = (0, 15) * 6
 
 
 class SharedBroker:
@@ -46,11 +49,11 @@ class SharedBroker:
             self._everyone.abort()
 
 
-def run_scope(broker, scope, faults, records, seed):
+def run_scope(broker, scope, faults, records, outages, seed):
     rng = random.Random(f"{seed}{scope}")
     plan = [fault for _ in range(faults) for fault in rng.sample(MENU, len(MENU))][:faults]
-    for number, seconds in enumerate(OUTAGES):
-        plan.insert((2 * number + 1) * faults // (2 * len(OUTAGES)), ("kill_broker", seconds))
+    for number, seconds in enumerate(outages):
+        plan.insert((2 * number + 1) * faults // (2 * len(outages)) + number, ("kill_broker", seconds))
 
     with new_trial(broker, timeouts=QUICK_TIMEOUTS) as trial:
         workload = Workload(trial, records, partitions=3, keys=4, drift_every=200_000, seed=seed)
@@ -71,10 +74,19 @@ def run_scope(broker, scope, faults, records, seed):
 
 
 def faults(options):
-    share = -(-options.faults // 3), -(-options.records // 3)
-    with real_broker(own=True) as broker, ThreadPoolExecutor(3) as pool:
-        shared = SharedBroker(broker)
-        runs = [pool.submit(run_scope, shared, scope, *share, options.seed) for scope in SCOPES]
+    with real_broker(own=True) as broker:
+        run_scopes(broker, options.faults, options.records, OUTAGES, options.seed)
+
+
+def failover(options):
+    with Replicas() as brokers:
+        run_scopes(brokers, options.faults // 5, options.records // 5, FAILOVERS, options.seed)
+
+
+def run_scopes(broker, faults, records, outages, seed):
+    shared, share = SharedBroker(broker), (-(-faults // 3), -(-records // 3))
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(run_scope, shared, scope, *share, outages, seed) for scope in SCOPES]
         for run in runs:
             run.add_done_callback(shared.give_up_on)
         results = {run: run.result() for run in as_completed(runs)}
@@ -132,7 +144,7 @@ def memory(options):
 
 
 def main():
-    parts = {"faults": faults, "resume": resume, "memory": memory}
+    parts = {"faults": faults, "failover": failover, "resume": resume, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--faults", type=int, default=200)
