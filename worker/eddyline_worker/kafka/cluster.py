@@ -14,6 +14,8 @@ from eddyline_worker.kafka.clients import Clients, briefly, raise_if_permanent, 
 from eddyline_worker.settings import Connection, Group
 
 REQUEST_SECONDS = 10
+# The controller answers a request for a new topic before every broker has heard of it.
+_NEWS_SECONDS = 2
 
 
 class TopicInfo(NamedTuple):
@@ -63,8 +65,15 @@ class Cluster:
                 raise
         return TopicInfo(str(description.topic_id), len(description.partitions))
 
-    def require(self, topic: str) -> TopicInfo:
-        info = self.describe(topic)
+    def find(self, topic: str, seconds: float = _NEWS_SECONDS) -> TopicInfo | None:
+        """Like `describe`, but does not take one broker's word that there is no such topic."""
+        deadline = time.monotonic() + seconds
+        while not (info := self.describe(topic)) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return info
+
+    def require(self, topic: str, seconds: float = _NEWS_SECONDS) -> TopicInfo:
+        info = self.find(topic, seconds)
         if info is None:
             raise EddylineError(f"the topic {topic} does not exist on {self.clients.brokers}")
         return info
@@ -81,12 +90,7 @@ class Cluster:
         if error:
             how = "".join(f" with {name}={value}" for name, value in needed.items())
             raise EddylineError(f"the topic {topic} is missing; create it{how}, as we cannot ({tidy(error)})")
-        # The controller answers before every broker has heard.
-        for _ in range(10 * REQUEST_SECONDS):
-            if info := self.describe(topic):
-                return info
-            time.sleep(0.1)
-        return self.require(topic)
+        return self.require(topic, REQUEST_SECONDS)
 
     def _create(self, topic: str, partitions: int, config: dict[str, str]) -> KafkaError | None:
         admin = self._admin

@@ -1,9 +1,10 @@
 """Creates the topics that the worker writes to, and checks those made beforehand."""
 
+import time
 from dataclasses import dataclass
 
 from eddyline_worker import names
-from eddyline_worker.errors import EddylineError, UsageError
+from eddyline_worker.errors import EddylineError, TryLaterError, UsageError
 from eddyline_worker.kafka.cluster import Cluster, TopicInfo
 from eddyline_worker.logs import log
 from eddyline_worker.settings import OutputTopics, Scope
@@ -12,6 +13,7 @@ from eddyline_worker.settings import OutputTopics, Scope
 _MARGIN = 8 << 10
 _SMALLEST_LIMIT = 64 << 10
 _LONGEST_NAME = 249
+_PATIENCE_SECONDS = 30
 
 # Only closed segments are compacted, so these keep the topic near the size of the live state.
 _SNAPSHOT_TUNING = {
@@ -35,8 +37,20 @@ class Topics:
 
 
 def prepare(cluster: Cluster, inputs: tuple[str, ...], outputs: OutputTopics, scope: Scope) -> Topics:
+    """Tries for a while, since a broker may be restarting, or may not have heard of a new topic yet."""
+    _check_names(cluster.clients.group, inputs, outputs)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return _prepare(cluster, inputs, outputs, scope)
+        except TryLaterError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+
+
+def _prepare(cluster: Cluster, inputs: tuple[str, ...], outputs: OutputTopics, scope: Scope) -> Topics:
     group = cluster.clients.group
-    _check_names(group, inputs, outputs)
     found = {topic: cluster.require(topic) for topic in inputs}
     widest = max(info.partitions for info in found.values())
     limits: dict[str, int] = {}

@@ -24,5 +24,5 @@ class Watch:
             for topic in self._topics:
                 # The clients that use a topic report its errors.
                 with suppress(TryLaterError, EddylineError):
-                    self.latest = self.latest | {topic: self._cluster.describe(topic)}
+                    self.latest = self.latest | {topic: self._cluster.find(topic)}
             self._stopped.wait(_SECONDS)
