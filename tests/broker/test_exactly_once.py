@@ -22,12 +22,14 @@ FAULTS = {
         ("kill_at", "after-offsets"),
         ("scale_out_and_in",),
         ("kill_at", "mid-handover"),
+        ("hang_at", "after-offsets"),
     ],
     "key": [
         ("kill_at", "mid-snapshot"),
         ("kill_at", "after-commit"),
         ("freeze_at", "before-offsets"),
         ("kill_at", "before-offsets"),
+        ("hang_at", "after-commit"),
     ],
 }
 

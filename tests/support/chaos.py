@@ -50,6 +50,11 @@ class Chaos:
         self.worker.stop()
         self.worker = zombie
 
+    def hang_at(self, step):
+        """As the Kafka client may when a coordinator dies. The same worker must go on."""
+        self.worker = self._replace_with_faulty("HANG", step)
+        self.worker.wait_for_log("the Kafka client is stuck")
+
     def scale_out_and_in(self):
         others = [self.start(), self.start()]
         for worker in others:

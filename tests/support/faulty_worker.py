@@ -1,12 +1,14 @@
 """The real worker, made to die or freeze at a chosen step, or with one of its safeguards taken out.
 
-FAULT=SIGNAL:STEP:N sends the process SIGNAL the Nth time that it reaches STEP.
+FAULT=SIGNAL:STEP:N sends the process SIGNAL the Nth time that it reaches STEP. With HANG, that
+call never returns instead.
 SABOTAGE names a safeguard to take out, to show that the checker notices.
 """
 
 import os
 import signal
 import sys
+import threading
 from itertools import count
 
 from eddyline_worker.cli import main
@@ -37,6 +39,8 @@ def plant(signal_name, fatal_step, nth):
             if producer is not None:
                 producer.flush(5)  # so that the broker really holds the half-done work
             print(f"fault: {signal_name} at {step}", file=sys.stderr, flush=True)
+            if signal_name == "HANG":
+                threading.Event().wait()
             os.kill(os.getpid(), signal.Signals[f"SIG{signal_name}"])
 
     class Producer:

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
@@ -17,6 +18,7 @@ from eddyline_worker.logs import log, seldom
 from eddyline_worker.pulse import Pulse
 
 _CALL_SECONDS = 1.0
+_STUCK_SECONDS = 5
 # Well below the session timeout, so that a dead worker's transaction is gone by the handover.
 _TIMEOUT_MS = 10_000
 
@@ -104,7 +106,7 @@ class Transactions:
             producer.begin_transaction()
             for outbox in outboxes:
                 self._produce(producer, outbox)
-            self._insist(producer, lambda wait: producer.send_offsets_to_transaction(offsets, fence, wait))
+            self._insist(producer, partial(producer.send_offsets_to_transaction, offsets, fence))
             on_failure = Outcome.UNKNOWN
             self._insist(producer, producer.commit_transaction)
         except KafkaException as failure:
@@ -151,13 +153,39 @@ class Transactions:
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                return call(_CALL_SECONDS)
+                return self._call_or_abandon(call)
             except KafkaException as failure:
                 if not failure.args[0].retriable() or time.monotonic() > deadline:
                     raise
                 raise_if_permanent(failure.args[0])
                 producer.poll(0.01)
                 self._pulse.beat()
+
+    def _call_or_abandon(self, call: Callable[[float], None]) -> None:
+        """If the group's coordinator dies, sending offsets can ignore its timeout and never return.
+
+        The next producer fences this one, so a call that wakes up later can do no harm.
+        """
+        # Until the call returns, this stands. An exception would make a cycle, and keep the producer alive.
+        error: KafkaError | None = KafkaError(KafkaError._TIMED_OUT, "the Kafka client is stuck")
+
+        def run() -> None:
+            nonlocal error
+            try:
+                call(_CALL_SECONDS)
+                error = None
+            except KafkaException as failure:
+                error = failure.args[0]
+
+        caller = threading.Thread(target=run, name="transaction", daemon=True)
+        caller.start()
+        for _ in range(10 * _STUCK_SECONDS):
+            caller.join(0.1)
+            if not caller.is_alive():
+                break
+            self._pulse.beat()
+        if error is not None:
+            raise KafkaException(error)
 
     @staticmethod
     def _report(failure: KafkaException, subject: str = "") -> None:
