@@ -1,14 +1,19 @@
 """Settings, errors and replay, through the command line."""
 
+import gc
 import json
 import re
+import weakref
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from eddyline_worker import cli, configuration, logs
+from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka import cluster
+from eddyline_worker.kafka.clients import Clients
 from eddyline_worker.settings import Connection, ModelShape, Service, flag
 from tests.support.broker import free_port
 
@@ -103,6 +108,22 @@ def test_an_unreachable_broker_gets_one_line_and_exit_code_1(eddyline, monkeypat
     code, _, errors = eddyline("run", "--brokers", f"127.0.0.1:{free_port()}", "--topic", "t")
     (line,) = errors.splitlines()
     assert code == 1 and "cannot reach Kafka" in line and "refused" in line
+
+
+def test_an_outage_leaves_no_clients_behind(monkeypatch):
+    monkeypatch.setattr(cluster, "REQUEST_SECONDS", 0.05)
+    unreachable = cluster.Cluster(Clients(Connection(brokers=f"127.0.0.1:{free_port()}"), "g"))
+    made = []
+    make = unreachable.clients.admin
+    monkeypatch.setattr(unreachable.clients, "admin", lambda: made.append(weakref.ref(new := make())) or new)
+    gc.disable()  # as good as: an idle worker allocates too little to set it off
+    try:
+        for ask in [unreachable.describe, unreachable.config, lambda topic: unreachable.ends(topic, [0])]:
+            with suppress(TryLaterError):
+                ask("t")
+        assert [client() is not None for client in made] == [False, False, True]
+    finally:
+        gc.enable()
 
 
 def test_logs_hide_secrets_and_control_characters(eddyline, capsys):

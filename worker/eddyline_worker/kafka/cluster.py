@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ class Cluster:
         with self._asking(topic) as admin:
             try:
                 futures = admin.describe_topics(TopicCollection([topic]), request_timeout=REQUEST_SECONDS)
-                description = futures[topic].result()
+                description = _answer(futures[topic])
             except KafkaException as failure:
                 if failure.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                     return None
@@ -95,7 +96,8 @@ class Cluster:
     def _create(self, topic: str, partitions: int, config: dict[str, str]) -> KafkaError | None:
         admin = self._admin
         try:
-            admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
+            new = NewTopic(topic, partitions, config=config)
+            _answer(admin.create_topics([new], request_timeout=REQUEST_SECONDS)[topic])
         except KafkaException as failure:
             error: KafkaError = failure.args[0]
             return None if error.code() == KafkaError.TOPIC_ALREADY_EXISTS else error
@@ -104,7 +106,7 @@ class Cluster:
     def config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ResourceType.TOPIC, topic)
         with self._asking(f"the settings of {topic}") as admin:
-            entries = admin.describe_configs([resource])[resource].result()
+            entries = _answer(admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)[resource])
         return {name: entry.value for name, entry in entries.items()}
 
     def starts(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
@@ -121,7 +123,7 @@ class Cluster:
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}
         with self._asking(f"the offsets of {topic}") as admin:
             futures = admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_SECONDS)
-            return {place.partition: future.result().offset for place, future in futures.items()}
+            return {place.partition: _answer(future).offset for place, future in futures.items()}
 
     def committed(self, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
         """The group's offsets, once no transaction has any pending. Those that it lacks are left out."""
@@ -142,7 +144,7 @@ class Cluster:
         group = self.clients.group
         with self._asking(f"the group {group}") as admin:
             futures = admin.describe_consumer_groups([group], request_timeout=REQUEST_SECONDS)
-            return len(futures[group].result().members)
+            return len(_answer(futures[group]).members)
 
     @contextmanager
     def _asking(self, subject: str) -> Iterator[AdminClient]:
@@ -158,6 +160,15 @@ class Cluster:
             raise TryLaterError(f"Kafka did not answer about {subject}: {tidy(failure.args[0])}") from failure
         finally:
             admin.poll(0)  # or its log and error queues would grow for ever
+
+
+def _answer(future: Future[Any]) -> Any:
+    """Raising the future's own exception would make a cycle, and keep a replaced client alive."""
+    if not wait([future], 2 * REQUEST_SECONDS).done:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+    if isinstance(failure := future.exception(), KafkaException):
+        raise KafkaException(failure.args[0])
+    return future.result()
 
 
 def connect(connection: Connection, group: str = Group().group) -> Cluster:
