@@ -22,6 +22,7 @@ from tests.support.trial import EDDYLINE
 
 PEERS = str(Path(__file__).with_name("peers.py"))
 PARTITIONS = 4
+ROUNDS = 3  # of each contender in turn; the median counts
 
 
 class Case(NamedTuple):
@@ -39,8 +40,8 @@ CASES = {
     "384-D float32": Case(
         lambda: messages.float32(100_000), 600_000, 100_000, ("--format", "float32"), bare="bare-float32"
     ),
-    # The clock starts once every model has its reference.
-    "2,000 keys": Case(lambda: messages.arrays(499_999), 6_400_000, 4_400_000, ("--model-per", "key"), 2000),
+    # The clock starts once every model has its reference, and runs for a whole cycle of snapshots.
+    "2,000 keys": Case(lambda: messages.arrays(499_999), 7_700_000, 4_400_000, ("--model-per", "key"), 2000),
     "200 keys": Case(lambda: messages.arrays(499_999), 2_000_000, 500_000, ("--model-per", "key"), 200),
 }
 
@@ -71,10 +72,10 @@ def contend(trial, program, flags=(), workers=1):
     return started
 
 
-def measure(trial, case, program, flags=(), workers=1, seconds=60):
+def measure(trial, case, program, flags=(), workers=1):
     """Between two commits: the first after the warm-up, and the last."""
     started, marks = contend(trial, program, flags, workers), []
-    while not marks or (marks[-1][0] < case.records and marks[-1][1] - marks[0][1] < seconds):
+    while not marks or marks[-1][0] < case.records:
         assert all(worker.alive for worker in started), started[0].log
         done = sum(trial.committed().values())
         if done >= case.warm_up and (not marks or done > marks[-1][0]):
@@ -95,18 +96,22 @@ def throughput(broker, name):
         before = network_bytes()
         publish(trial, islice(stream, case.records))
         read = (network_bytes() - before) / case.records
-        bare = measure(trial, case, [sys.executable, PEERS, case.bare])
-        ours = measure(trial, case, EDDYLINE, case.flags)
+        contenders = [(case, [sys.executable, PEERS, case.bare]), (case, EDDYLINE, case.flags)]
+        if name == "16-D JSON" and (python := os.environ.get("QUIX_PYTHON")):
+            contenders.append((case._replace(warm_up=50_000, records=1_000_000), [python, PEERS, "quix"]))
+        rounds = [[measure(trial, *contender) for contender in contenders] for _ in range(ROUNDS)]
+        bare, ours, *quix = map(Speed._make, np.median(rounds, axis=0))
         print(f"{name}\n  bare loop  {bare}\n  Eddyline   {ours}: {ours.against(bare)}", flush=True)
         print(f"  for each record it reads {read:.0f} bytes and writes {ours.traffic - read:.0f}, compressed")
+        ratios = (f"{own.by_processor / peer.by_processor:.2f}x" for peer, own, *_ in rounds)
+        print(f"  by processor time, round by round: {', '.join(ratios)}")
         if name == "16-D JSON":
-            _more_contenders(trial, case, ours)
+            _report_others(trial, case, ours, *quix)
     return ours
 
 
-def _more_contenders(trial, case, ours):
-    if python := os.environ.get("QUIX_PYTHON"):
-        quix = measure(trial, case._replace(warm_up=50_000), [python, PEERS, "quix"], seconds=15)
+def _report_others(trial, case, ours, quix=None):
+    if quix:
         print(f"  idle Quix  {quix}: Eddyline is {ours.against(quix)}")
     else:
         print("  idle Quix was not run: set QUIX_PYTHON")

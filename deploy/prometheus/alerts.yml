@@ -69,7 +69,7 @@ groups:
 
       # Snapshots are taken by size, not by the clock, so age alone is normal on a slow topic.
       - alert: EddylineSnapshotStale
-        expr: eddyline_snapshot_age_seconds > 900 and eddyline_journal_bytes > eddyline_snapshot_bytes
+        expr: eddyline_snapshot_age_seconds > 900 and eddyline_journal_bytes > 2 * eddyline_snapshot_bytes
         for: 5m
         labels: {severity: warning}
         annotations:

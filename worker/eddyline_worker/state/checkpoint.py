@@ -13,7 +13,7 @@ from eddyline_worker.state.blobs import Blobs, Record
 from eddyline_worker.state.contents import Head
 
 # The journal may weigh this much of the snapshots. More would slow a restore; less would write more.
-JOURNAL_SHARE = 0.5
+JOURNAL_SHARE = 1.0
 # Snapshots that can wait are spread over transactions, so that a fleet cannot outlast the timeout.
 SNAPSHOT_BYTES_PER_TRANSACTION = 8 << 20
 # What an entry costs beyond its own bytes. It also bounds the number of keys.
