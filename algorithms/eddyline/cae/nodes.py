@@ -10,7 +10,7 @@ from eddyline.cae.search import MAX_NODES, rank
 from eddyline.compiled import Record, Records, step
 
 MAX_EDGES = 16
-TINY = np.float32(1e-30)
+TINY = np.float32(1e-30)  # ranks an idle edge after the one that is being looked for
 
 NODE = np.dtype(
     [

@@ -8,7 +8,7 @@ from eddyline.arrays import Floats, Ints, Singles
 from eddyline.compiled import kernel, step, summing_kernel
 
 MOST_PROTOTYPES = 48
-NEAR = 100.0
+NEAR = 100.0  # in units of the scale
 
 FEWEST_ROWS = 8  # a smaller group is a few outliers, too few to describe
 NEIGHBOURS = 6
@@ -25,7 +25,7 @@ MOST_EPOCHS = 300
 def nearest(Z: Floats, prototypes: Floats) -> Ints:
     """The winning prototype of each row (Eq. 6)."""
     halves, largest = _half_squares(np.ascontiguousarray(prototypes))
-    # Single precision is twice as quick, and near the origin it is exact to a thousandth of a unit.
+    # Single precision is twice as quick, and near the origin it errs by about 0.001 in a squared distance.
     kind: Any = np.float32 if largest < NEAR**2 / 2 else np.float64
     return _winners(prototypes.astype(kind) @ Z.astype(kind, copy=False).T, halves.astype(kind))
 

@@ -85,7 +85,6 @@ def _merge_times(stamps: Floats) -> Floats:
     # Records that share a millisecond are spread across it, so that they interleave too.
     firsts = np.flatnonzero(np.diff(rising, prepend=-np.inf))
     sizes = np.diff(firsts, append=len(rising))
-    spread: Floats = rising + (np.arange(len(rising)) - np.repeat(firsts - 0.5, sizes)) / np.repeat(
-        sizes, sizes
-    )
+    places = np.arange(len(rising)) - np.repeat(firsts, sizes)
+    spread: Floats = rising + (places + 0.5) / np.repeat(sizes, sizes)
     return spread
