@@ -29,7 +29,8 @@ class Pulls(NamedTuple):
 
 def group(nodes: Records, lengths: Singles, standard: Standard) -> Ints:
     """Each node's group, counting from 0. `lengths` holds the squared distances between the nodes."""
-    groups, sizes = _join_nodes(nodes, lengths, *standard)
+    groups, masses = _join_nodes(nodes, lengths, *standard)
+    sizes = masses[groups]
     if sizes.min() >= standard.smallest * (1 + HYSTERESIS) ** 2:
         return renumber(groups)
     # A group too light for a cluster, with no edge to leave by, goes to the nearest node of a heavier one.
@@ -73,7 +74,7 @@ def traffic_to(nodes: Records, k: int, cluster: int) -> float:
 def _join_nodes(
     nodes: Records, lengths: Singles, total: float, smallest: float, settled: float, trust: float
 ) -> tuple[Ints, Floats]:
-    """Each node's group, and that group's mass."""
+    """Each node's group, and each group's mass."""
     n = len(nodes)
     of, following, sides = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
     mass, outflow, extent, places = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
@@ -86,9 +87,7 @@ def _join_nodes(
     pulls = Pulls(np.zeros((n, n), np.float32), lightness, np.empty(n, np.int64), best)
     add_up_traffic(groups, pulls.between, sides, LOYALTY * settled)
     join_all(groups, pulls, Standard(total, smallest, settled, trust))
-    for k in range(n):
-        places[k] = mass[of[k]]
-    return of, places
+    return of, mass
 
 
 @step

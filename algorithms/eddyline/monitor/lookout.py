@@ -44,7 +44,7 @@ class Lookout:
     @property
     def is_quiet(self) -> bool:
         """No episode is open, and no test objects to the rows that are still held."""
-        if self.episodes.open or self.largest < UNEASY:
+        if self.episodes.open or self.surprises.largest < UNEASY:
             return not self.episodes.open
         lately = slice(WINDOWS.index(LATELY) + 1)
         return bool(max(self.surprises.concepts[lately].max(), self.surprises.missing[lately].max()) < UNEASY)
@@ -68,7 +68,7 @@ class Lookout:
         return before - len(self.episodes.open)
 
     def report_changes(self) -> None:
-        if self.largest <= self.threshold:
+        if self.surprises.largest <= self.threshold:
             return
         if self.surprises.missing[:, self.watched].max(initial=0) > self.threshold:
             self._report_missing()
@@ -111,7 +111,6 @@ class Lookout:
             self.watched[episode.missing] = self.calm[episode.concepts] = False
         self.windows = self.tallies.windows()
         self.surprises = self._compare(self.windows, self.tallies.usual)
-        self.largest = self.surprises.largest
 
     def _compare(self, tallies: Floats, other: Floats) -> Surprises:
         return self.tallies.compare(tallies, other, self.watched, self.calm)
