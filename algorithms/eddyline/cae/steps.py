@@ -130,9 +130,11 @@ def learn(
         totals.last_winner = first
 
         if novel[i]:
+            # Making room can merge another node into the winner and widen it, so read its radius first.
+            gain = 1 - (winner.radius / distance) ** 2
             k = make_room(positions, allowance, nodes, totals, seq, first)
             create_node(z, positions, allowance, nodes, k, first)
-            nodes[k].born, nodes[k].radius, nodes[k].gain = seq, distance, 1 - (winner.radius / distance) ** 2
+            nodes[k].born, nodes[k].radius, nodes[k].gain = seq, distance, gain
             continue
 
         if winner.sleep >= 1:
