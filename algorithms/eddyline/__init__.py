@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from eddyline.snapshot import SnapshotError
+from eddyline.storage import SnapshotError
 
 if TYPE_CHECKING:
     from eddyline.cae.estimator import CAE

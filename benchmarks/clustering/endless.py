@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from benchmarks.clustering.data import load, noisy, ordered
-from eddyline import snapshot
+from eddyline import storage
 from eddyline.cae import Clusterer
 from tests.cae.streams import ari, blobs, learned, usual_id
 
@@ -70,7 +70,7 @@ def cost():
             seconds.append((time.process_time() - start) / len(rows))
             if len(seconds) in (20, 10 * MILLIONS):
                 marks.append(
-                    (clusterer.n_nodes, len(snapshot.pack(clusterer.state())) / 1000, min(seconds[-10:]))
+                    (clusterer.n_nodes, len(storage.pack(clusterer.state())) / 1000, min(seconds[-10:]))
                 )
         clusterer.learn(X[:20_000])
         nodes, sizes, times = np.transpose(marks)

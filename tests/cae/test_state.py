@@ -8,21 +8,21 @@ import sys
 import numpy as np
 import pytest
 
-from eddyline import snapshot
+from eddyline import storage
 from eddyline.cae import Clusterer
 from eddyline.cae.clusterer import FIRST_REVIEW
-from eddyline.snapshot import SnapshotError
+from eddyline.storage import SnapshotError
 from tests.cae.streams import blobs, learned, shapes
 
 both_variants = pytest.mark.parametrize("variant", ["default", "paper"])
 
 
 def saved(clusterer):
-    return snapshot.pack(clusterer.state())
+    return storage.pack(clusterer.state())
 
 
 def restored(clusterer):
-    return Clusterer.from_state(snapshot.unpack(saved(clusterer)))
+    return Clusterer.from_state(storage.unpack(saved(clusterer)).tree)
 
 
 @both_variants
@@ -52,7 +52,7 @@ def test_a_state_or_a_copy_does_not_follow_its_original(variant):
     for clusterer in [original, *copies]:
         clusterer.learn(X[1000:])
         assert saved(clusterer) == saved(original)
-    assert snapshot.pack(state) == before
+    assert storage.pack(state) == before
 
 
 def extreme_streams():
@@ -107,7 +107,7 @@ def fuzz(variant, rounds):
     rng, X = np.random.default_rng(0), blobs(900, 3)[0]
     snapshots, loaded = [saved(learned(X[:n], variant)) for n in (0, 20, 40, 700)], 0
     for turn in range(rounds):
-        state = snapshot.unpack(snapshots[turn % len(snapshots)])
+        state = storage.unpack(snapshots[turn % len(snapshots)]).tree
         with np.errstate(all="ignore"):
             damage(state, rng)
             try:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from eddyline import Monitor, snapshot, streams
+from eddyline import Monitor, storage, streams
 
 SMALL = {"chunk_size": 20, "reference_size": 100}
 SOURCE = streams.blobs([2, 1], 3).shifting(1, by=4)
@@ -199,7 +199,7 @@ def test_times_may_be_datetimes():
 def test_a_sensor_model_stays_small():
     monitor = Monitor()
     monitor.update(streams.stream(streams.blobs([1], 8, correlation=0.9), 30_000)[0])
-    assert len(monitor.to_bytes()) - len(snapshot.pack(monitor.clusterer.state())) < 200_000
+    assert len(monitor.to_bytes()) - len(storage.pack(monitor.clusterer.state())) < 200_000
 
 
 def test_the_default_monitor_does_not_import_scikit_learn():

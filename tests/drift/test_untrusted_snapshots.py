@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from eddyline import Monitor, SnapshotError, snapshot, streams
+from eddyline import Monitor, SnapshotError, storage, streams
 
 ODD_VALUES = [
     None,
@@ -60,15 +60,15 @@ def test_fuzzed_snapshots(variant, width, rounds=500):
     monitor.update(X[:1230], times=np.arange(1230), refs=list(range(1230)))
     assert monitor.status().open_episodes
     data, rng, refused = monitor.to_bytes(), np.random.default_rng(0), 0
-    paths = [path for path in places(snapshot.unpack(data)) if path[0] != "clusterer" or len(path) < 3]
+    paths = [path for path in places(storage.unpack(data).tree) if path[0] != "clusterer" or len(path) < 3]
     for _ in range(rounds):
-        state = parent = snapshot.unpack(data)
+        state = parent = storage.unpack(data).tree
         *route, key = paths[rng.integers(len(paths))]
         for part in route:
             parent = parent[part]
         parent[key] = damaged(parent[key], rng)
         try:
-            loaded = Monitor.from_bytes(snapshot.pack(state))
+            loaded = Monitor.from_bytes(storage.pack(state))
         except SnapshotError:
             refused += 1
             continue
@@ -77,7 +77,7 @@ def test_fuzzed_snapshots(variant, width, rounds=500):
     assert rounds / 2 < refused < rounds
 
 
-@pytest.mark.parametrize("data", [b"", b"EDDY", snapshot.pack({}), Monitor().to_bytes()[:-1]])
+@pytest.mark.parametrize("data", [b"", b"EDDY", storage.pack({}), Monitor().to_bytes()[:-1]])
 def test_other_bytes_are_refused(data):
     with pytest.raises(SnapshotError):
         Monitor.from_bytes(data)

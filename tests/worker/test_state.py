@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 
-from eddyline import SnapshotError, snapshot
+from eddyline import SnapshotError, storage
 from eddyline_worker import names
 from eddyline_worker.pipeline import Output
 from eddyline_worker.state import checkpoint
@@ -129,7 +129,7 @@ def test_tampered_state_is_refused_or_works(stored):
 def test_a_snapshot_cannot_ask_for_memory_objects_or_depth(tree):
     body = struct.pack("<I", len(tree)) + tree + bytes(8)
     with pytest.raises(SnapshotError):
-        snapshot.unpack(b"EDDY" + struct.pack("<II", 1, zlib.crc32(body)) + body)
+        storage.unpack(b"EDDY" + struct.pack("<II", 1, zlib.crc32(body)) + body)
 
 
 def test_every_key_has_its_own_printable_name():

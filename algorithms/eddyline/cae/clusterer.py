@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.cae.identity import Change, Identities
 from eddyline.cae.network import REVIEW_INTERVAL, SETTLING, Network
-from eddyline.snapshot import State
+from eddyline.icd3 import snapshot
+from eddyline.icd3.snapshot import State
 
 if TYPE_CHECKING:
     from eddyline.cae.paper import PaperNetwork
@@ -19,7 +19,7 @@ MAX_FEATURES = 2**16
 FIRST_REVIEW = 32
 
 
-class Labels(NamedTuple):
+class Assignments(NamedTuple):
     """For each row, on arrival: its cluster, its CIM to the nearest node, and whether it failed vigilance."""
 
     clusters: Ints
@@ -64,11 +64,11 @@ class Clusterer:
         self._network = _new_network(n_features, variant)
         self._identities = Identities()
 
-    def learn(self, X: Floats) -> Labels:
+    def learn(self, X: Floats) -> Assignments:
         """Label and learn each row in turn. The values must be finite."""
         self._check(X)
         n = len(X)
-        clusters, distances, novel = labels = Labels(
+        clusters, distances, novel = labels = Assignments(
             np.empty(n, np.int64), np.empty(n), np.empty(n, np.bool_)
         )
         while len(X) >= (due := self._next_review - self.n_rows):

@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
 from eddyline.compiled import kernel
-from eddyline.snapshot import State
+from eddyline.icd3 import snapshot
+from eddyline.icd3.snapshot import State
 
 KINDS = ("born", "split", "merged", "retired")
 MAX_LINEAGE = 256

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask, Singles
 from eddyline.cae import grouping, scaling, search, steps
 from eddyline.cae.borders import Standard
@@ -11,7 +10,8 @@ from eddyline.cae.records import COUNT, load_records, save_records
 from eddyline.cae.scaling import MEMORY, SAMPLE_SIZE
 from eddyline.cae.search import FARTHEST, LARGEST, MAX_NODES, aligned_zeros
 from eddyline.compiled import Records
-from eddyline.snapshot import State
+from eddyline.icd3 import snapshot
+from eddyline.icd3.snapshot import State
 
 REVIEW_INTERVAL = 4096
 FADING = REVIEW_INTERVAL / MEMORY

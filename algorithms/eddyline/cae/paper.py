@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.cae import paper_steps as steps
 from eddyline.cae.paper_steps import FEWEST_ACTIVE, LARGEST, MOST_ACTIVE, MOST_NODES
 from eddyline.cae.records import COUNT, load_records, save_records
 from eddyline.compiled import Records
-from eddyline.snapshot import State
+from eddyline.icd3 import snapshot
+from eddyline.icd3.snapshot import State
 
 # Rows to a kernel call, and so the spare room that the arrays keep.
 BLOCK = 128

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.compiled import Records
-from eddyline.snapshot import State
+from eddyline.icd3 import snapshot
+from eddyline.icd3.snapshot import State
 
 # More than any stream can count to, with room to spare in an int64.
 COUNT = 2**62

@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
-from eddyline.icd3 import scaling
+from eddyline.icd3 import scaling, snapshot
 from eddyline.icd3.fusion import default_fusion, paper_fusion
 from eddyline.icd3.labels import MOST_CELLS, majority, split_by_label, usable_labels
 from eddyline.icd3.prototypes import default_prototypes, nearest, paper_prototypes

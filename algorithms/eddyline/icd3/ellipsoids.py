@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
 from eddyline.compiled import kernel, step, summing_kernel
+from eddyline.icd3 import snapshot
 from eddyline.icd3.prototypes import squared_distance
 from eddyline.icd3.scaling import FARTHEST, WIDE, winsorize
 

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats
+from eddyline.icd3 import snapshot
 from eddyline.icd3.scaling import FARTHEST
 
 DESCRIPTORS = ("ocsvm", "me-svdd")

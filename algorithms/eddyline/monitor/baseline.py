@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
 from eddyline.compiled import summing_kernel
+from eddyline.icd3 import snapshot
 from eddyline.icd3.ellipsoids import lag_one_time
 from eddyline.icd3.prototypes import group_sums
 

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats
 from eddyline.compiled import kernel
+from eddyline.icd3 import snapshot
 
 LAST_SECOND = 253_402_300_799  # of the year 9999
 

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats
+from eddyline.icd3 import snapshot
 from eddyline.monitor.tallies import HISTORY, WINDOWS
 
 # Surprises. An episode starts at about 15 and ends far lower, so that a marginal drift does not flap.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats
+from eddyline.icd3 import snapshot
 from eddyline.icd3.scaling import LARGEST
 from eddyline.monitor.chunks import Chunk, iso_time
 from eddyline.monitor.diagnosis import Finding, Scene

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Mask
+from eddyline.icd3 import snapshot
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats
+from eddyline.icd3 import snapshot
 from eddyline.icd3.scaling import LARGEST, rescale
 from eddyline.monitor.diagnosis import Finding
 from eddyline.monitor.reference import Profile

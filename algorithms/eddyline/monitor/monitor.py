@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eddyline import snapshot
+from eddyline import storage
 from eddyline.arrays import Floats, Ints, Mask
-from eddyline.cae import Clusterer, Labels
+from eddyline.cae import Assignments, Clusterer
+from eddyline.icd3 import snapshot
 from eddyline.monitor.arguments import as_names, as_refs, as_rows, as_seconds
 from eddyline.monitor.chunks import Chunk
 from eddyline.monitor.episodes import Episodes, Moment
@@ -35,7 +36,7 @@ class Result(NamedTuple):
 
 
 class Monitor:
-    """Labels a stream's rows and reports which cluster drifted, and how.
+    """Assignments a stream's rows and reports which cluster drifted, and how.
 
     >>> from eddyline import Monitor, streams
     >>> monitor = Monitor()
@@ -104,7 +105,7 @@ class Monitor:
         clusterer = self.clusterer or self._begin(rows.shape[1])
         if self._episodes.evidence:
             self._episodes.evidence = {}
-        parts: list[Labels] = []
+        parts: list[Assignments] = []
         start = 0
         while start < count:
             stop = start + self._rows_until_due(seconds, start)
@@ -117,7 +118,7 @@ class Monitor:
             if stop <= count:
                 self._close_chunk()
             start = stop
-        labels = parts[0] if len(parts) == 1 else Labels(*map(np.concatenate, zip(*parts, strict=True)))
+        labels = parts[0] if len(parts) == 1 else Assignments(*map(np.concatenate, zip(*parts, strict=True)))
         return Result(*labels, self._episodes.take())
 
     def train(self, X: ArrayLike) -> Self:
@@ -235,12 +236,12 @@ class Monitor:
         return Moment(self._chunk, self.rows_seen, self.feature_names or [])
 
     def to_bytes(self) -> bytes:
-        return snapshot.pack(self.state())
+        return storage.pack(self.state())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """Undo `to_bytes`. The bytes need not be trusted: anything wrong with them raises `SnapshotError`."""
-        return cls.from_state(snapshot.unpack(data))
+        return cls.from_state(storage.MONITOR.unpack(data))
 
     def state(self) -> snapshot.State:
         """A tree for `snapshot.pack`. It shares the monitor's arrays, so pack it before the next update."""

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats
+from eddyline.icd3 import snapshot
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.scaling import rescale
 from eddyline.icd3.svm import GAMMA, NU, Boundary

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.compiled import kernel
+from eddyline.icd3 import snapshot
 from eddyline.icd3.scaling import LARGEST
 
 DONORS = 256

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
 from eddyline.compiled import kernel
+from eddyline.icd3 import snapshot
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.ellipsoids import LEAST_SPREAD
 from eddyline.icd3.scaling import LARGEST, winsorize

@@ -13,9 +13,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Singles
 from eddyline.compiled import kernel, summing_kernel
+from eddyline.icd3 import snapshot
 from eddyline.icd3.scaling import principal_axes
 from eddyline.monitor.directions import candidates, draw
 from eddyline.monitor.surprise import rate_surprise

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.compiled import kernel
+from eddyline.icd3 import snapshot
 from eddyline.icd3.ellipsoids import SHELLS, SLOW, Columns
 from eddyline.monitor.baseline import Moments, coupling
 from eddyline.monitor.episodes import Window

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from eddyline import snapshot
 from eddyline.arrays import Floats, Ints
+from eddyline.icd3 import snapshot
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.ellipsoids import Ellipsoids
 from eddyline.icd3.labels import agreement

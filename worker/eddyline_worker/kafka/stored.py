@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from eddyline.snapshot import NewerFormatError, SnapshotError
+from eddyline.storage import NewerFormatError, SnapshotError
 from eddyline_worker import names
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.cluster import REQUEST_SECONDS, Cluster

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from eddyline.snapshot import SnapshotError
+from eddyline.storage import SnapshotError
 from eddyline_worker import names
 from eddyline_worker.errors import UsageError
 from eddyline_worker.kafka.cluster import Cluster

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from eddyline.snapshot import require
+from eddyline.storage import require
 
 Record = tuple[bytes, bytes | None]  # a key, and a value or a tombstone
 

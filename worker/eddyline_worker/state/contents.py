@@ -8,12 +8,12 @@ SHARD/journal/SLOT     the rows that models have learned since their snapshots
 """
 
 import re
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from eddyline import snapshot
+from eddyline import storage
 from eddyline.monitor import Monitor
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.layout import Layout
@@ -61,6 +61,21 @@ class Head(Struct, kw_only=True):
     digest: Count = 0
 
 
+class StoredModel(NamedTuple):
+    epoch: storage.Count
+    last_seen: Annotated[float, storage.Bounds(0, 1e12)]
+    events_published: storage.Count
+    monitor: Monitor
+
+
+MIGRATIONS: dict[type, storage.Migrations] = {
+    FreshStart: storage.Migrations(),
+    Manifest: storage.Migrations(),
+    Head: storage.Migrations(),
+    StoredModel: storage.Migrations(parts={"monitor": storage.MONITOR}),
+}
+
+
 def head_name(shard: int) -> str:
     return f"{shard}/head"
 
@@ -74,7 +89,7 @@ def journal_prefix(shard: int) -> str:
 
 
 def pack_struct(struct: Struct) -> bytes:
-    return snapshot.pack(msgspec.to_builtins(struct))
+    return storage.pack(msgspec.to_builtins(struct))
 
 
 def whole_record(name: str, struct: Struct) -> Record:
@@ -83,31 +98,19 @@ def whole_record(name: str, struct: Struct) -> Record:
 
 
 def unpack_struct(parts: list[bytes], kind: type[S]) -> S:
-    state = snapshot.unpack(b"".join(parts))
+    state = MIGRATIONS[kind].unpack(b"".join(parts))
     try:
-        with snapshot.loading():
+        with storage.loading():
             return msgspec.convert(state, kind, str_keys=True)
     except UsageError as error:  # stored settings run their own checks
-        raise snapshot.SnapshotError(str(error)) from error
+        raise storage.SnapshotError(str(error)) from error
 
 
 def pack_model(model: Model) -> bytes:
-    return snapshot.pack(
-        {
-            "epoch": model.epoch,
-            "last_seen": model.last_seen,
-            "events_published": model.events_published,
-            "monitor": model.monitor.state(),
-        }
-    )
+    stored = StoredModel(model.epoch, model.last_seen, model.events_published, model.monitor)
+    return storage.pack(storage.save(stored))
 
 
 def unpack_model(name: str, parts: list[bytes]) -> Model:
-    state = snapshot.unpack(b"".join(parts))
-    return Model(
-        name,
-        snapshot.integer(state, "epoch"),
-        Monitor.from_state(state.get("monitor", {})),
-        snapshot.number(state, "last_seen", 0, 1e12),
-        snapshot.integer(state, "events_published"),
-    )
+    stored = storage.load(StoredModel, MIGRATIONS[StoredModel].unpack(b"".join(parts)))
+    return Model(name, stored.epoch, stored.monitor, stored.last_seen, stored.events_published)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from eddyline.snapshot import require
+from eddyline.storage import require
 from eddyline_worker.state import contents
 from eddyline_worker.state.blobs import assemble, part_key
 from eddyline_worker.state.contents import FreshStart, Head, Manifest

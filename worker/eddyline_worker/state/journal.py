@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import chain
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from eddyline import snapshot
+from eddyline import storage
 from eddyline.arrays import Floats
 from eddyline_worker.models import EventMessage, Model, Models
 from eddyline_worker.pipeline import Lesson
@@ -42,6 +43,17 @@ class Entry(NamedTuple):
     refs: list[Ref]
 
 
+class StoredRows(NamedTuple):
+    number: storage.Count
+    false_event_rate: Annotated[float, storage.Bounds(1e-300, 1e6)]
+    values: Annotated[Floats, storage.Array("rows", None)]
+    times: Annotated[Floats, storage.Array("rows")]
+    origins: Annotated[NDArray[np.uint8], storage.Array(None)]  # the shares and the refs, as JSON
+
+
+MIGRATIONS = storage.Migrations()
+
+
 def estimate_size(lessons: list[Lesson]) -> int:
     return sum(lesson.values.nbytes + len(lesson.refs) * _BYTES_PER_REF for lesson in lessons)
 
@@ -52,7 +64,7 @@ def pack_entry(number: int, lessons: list[Lesson]) -> bytes:
         for model, first_seq, _, _, refs, _ in lessons
     ]
     refs = list(chain.from_iterable(lesson.refs for lesson in lessons))
-    return snapshot.pack(
+    return storage.pack(
         {
             "number": number,
             "false_event_rate": lessons[0].model.monitor.false_event_rate,
@@ -64,19 +76,12 @@ def pack_entry(number: int, lessons: list[Lesson]) -> bytes:
 
 
 def unpack_entry(parts: list[bytes]) -> Entry:
-    state = snapshot.unpack(b"".join(parts))
-    origins = snapshot.array(state, "origins", np.uint8, (None,)).tobytes()
-    with snapshot.loading():
-        shares, refs = msgspec.json.decode(origins, type=tuple[list[Share], list[Ref]])
-    snapshot.require(sum(share.count for share in shares) == len(refs), "a journal entry does not add up")
-    return Entry(
-        snapshot.integer(state, "number"),
-        snapshot.number(state, "false_event_rate", 1e-300, 1e6),
-        shares,
-        snapshot.array(state, "values", np.float64, (len(refs), None)),
-        snapshot.array(state, "times", np.float64, (len(refs),)),
-        refs,
-    )
+    stored = storage.load(StoredRows, MIGRATIONS.unpack(b"".join(parts)))
+    with storage.loading():
+        shares, refs = msgspec.json.decode(stored.origins.tobytes(), type=tuple[list[Share], list[Ref]])
+    adds_up = sum(share.count for share in shares) == len(refs) == len(stored.times)
+    storage.require(adds_up, "a journal entry does not add up")
+    return Entry(stored.number, stored.false_event_rate, shares, stored.values, stored.times, refs)
 
 
 class Replayer:
@@ -107,7 +112,7 @@ class Replayer:
             if model is None or model.epoch != share.epoch or share.first_seq < model.monitor.rows_seen:
                 continue  # the model has ended, or its snapshot is later
             expected = self._next_seq.get(model, model.monitor.rows_seen)
-            snapshot.require(share.first_seq == expected, "the journal has a gap")
+            storage.require(share.first_seq == expected, "the journal has a gap")
             self._next_seq[model] = expected + share.count
             self._waiting[model].append((entry, slice(start, stop)))
             self.first_needed.setdefault(model, entry.number)
@@ -117,7 +122,7 @@ class Replayer:
         for model, pieces in self._waiting.items():
             self._pulse()
             model.monitor.false_event_rate = self._rate
-            with snapshot.loading():
+            with storage.loading():
                 result = model.monitor.update(
                     np.concatenate([entry.values[rows] for entry, rows in pieces]),
                     np.concatenate([entry.times[rows] for entry, rows in pieces]),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from eddyline.snapshot import require
+from eddyline.storage import require
 from eddyline_worker.models import EventMessage, Models
 from eddyline_worker.state import contents, journal
 from eddyline_worker.state.blobs import Blobs, assemble
