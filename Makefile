@@ -14,9 +14,10 @@ lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 kafka: .venv/installed-for-tests
-	$(BIN)/python -m tests.support.broker
+	$(BIN)/python -m testkit.broker
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from benchmarks.harness import new_trial, publish, real_broker, resident_megabytes
 from benchmarks.speed.messages import arrays
-from tests.support.chaos import Chaos
-from tests.support.faulty_worker import STEPS
-from tests.support.replicas import Replicas
-from tests.support.trial import QUICK_TIMEOUTS
-from tests.support.workload import Workload, check
+from testkit.chaos import Chaos
+from testkit.faulty_worker import STEPS
+from testkit.replicas import Replicas
+from testkit.trial import QUICK_TIMEOUTS
+from testkit.workload import Workload, check
 
 SCOPES = ("topic", "partition", "key")
 MENU = [

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import psutil
 
-from tests.support.broker import HOW_TO_GET_ONE, broker_class
-from tests.support.trial import Trial
+from testkit.broker import HOW_TO_GET_ONE, broker_class
+from testkit.trial import Trial
 
 
 @contextmanager

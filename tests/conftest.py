@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.broker import HOW_TO_GET_ONE, broker_class
-from tests.support.trial import Trial
+from testkit.broker import HOW_TO_GET_ONE, broker_class
+from testkit.trial import Trial
 
 
 def new_broker(**options):

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.clustering.data import ordered
 from benchmarks.clustering.endless import own_id
-from tests.cae.streams import HAZARDS, ari, blobs, learned
+from testkit.cluster_streams import HAZARDS, ari, blobs, learned
 
 ROWS = 20_000
 SEEDS = range(10)

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.clustering.data import load, noisy, ordered
 from eddyline import storage
 from eddyline.cae import Clusterer
-from tests.cae.streams import ari, blobs, learned, usual_id
+from testkit.cluster_streams import ari, blobs, learned, usual_id
 
 STEP = 100_000
 MILLIONS = 20

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.drift import climate, paper, planted, quiet, real
+from benchmarks.drift import climate, paper, real
+from testkit import planted, quiet
 
 PARTS = ("chunks", "quiet", "planted", "sensitivity", "real")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.drift.quiet import started
 from eddyline import Monitor
 from eddyline.arrays import Floats
+from testkit.quiet import started
 
 BURSTS = (311_452, 316_163, 468_202, 514_340)
 PUMP_SETTINGS = {"chunk_size": 20, "reference_size": 300}

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from eddyline_worker.config.input_settings import FileSettings, InputSettings
 from eddyline_worker.inputs.files import open_table
-from eddyline_worker.inputs.options import FileSettings, InputSettings
-from tests.inputs.helpers import decoder_for, messages, noise
+from testkit.messages import decoder_for, messages, noise
 
 
 def report(name, work, count, repeats):

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.messages import rows
 from eddyline import Monitor
-from tests.support.trial import EDDYLINE
+from testkit.trial import EDDYLINE
 
 ROWS = 10_000_000
 

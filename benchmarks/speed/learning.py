@@ -21,7 +21,7 @@ from benchmarks.clustering.data import ordered
 from benchmarks.speed.monitor import rate, seconds
 from eddyline import CAE
 from eddyline.cae import Clusterer, search
-from tests.cae.streams import blobs
+from testkit.cluster_streams import blobs
 
 BATCH = 10_000
 # A slow peer is stopped after this long, and timed on the rows that it got through.

@@ -18,7 +18,7 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.harness import new_trial, processor_seconds, publish, real_broker
 from benchmarks.speed import messages
-from tests.support.trial import EDDYLINE
+from testkit.trial import EDDYLINE
 
 PEERS = str(Path(__file__).with_name("peers.py"))
 PARTITIONS = 4
@@ -138,7 +138,7 @@ def latency(broker, program, rate, seconds=20):
                 producer.poll(0)
             producer.flush()
 
-        reader = trial.cluster.clients.consumer()
+        reader = trial.kafka.clients.consumer()
         reader.assign([TopicPartition(trial.assignments_topic, 0, OFFSET_BEGINNING)])
         feeder = threading.Thread(target=feed)
         feeder.start()

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from tests.support.chaos import Chaos
-from tests.support.faulty_worker import PROGRAM
-from tests.support.trial import Trial, wait_for
-from tests.support.workload import FLAGS, Workload, check
+from testkit.chaos import Chaos
+from testkit.faulty_worker import PROGRAM
+from testkit.trial import Trial, wait_for
+from testkit.workload import FLAGS, Workload, check
 
 FAULTS = {
     "topic": [

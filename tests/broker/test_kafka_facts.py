@@ -7,12 +7,12 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from eddyline_worker.errors import TryLaterError
-from eddyline_worker.kafka.membership import is_fenced
-from tests.support.trial import wait_for
+from eddyline_worker.kafka.group.membership import is_fenced
+from testkit.trial import wait_for
 
 
 def member(trial):
-    consumer = trial.cluster.clients.consumer(auto_offset_reset="earliest")
+    consumer = trial.kafka.clients.consumer(auto_offset_reset="earliest")
     consumer.subscribe([trial.topic])
     wait_for(lambda: (consumer.poll(0.1), consumer.assignment())[1], "the join")
     return consumer
@@ -30,7 +30,7 @@ def test_the_broker_fences_a_departed_member_but_not_an_outsider(trial):
     with closing(member(trial)) as consumer:
         stale = consumer.consumer_group_metadata()
         assert is_fenced(stale) and consumer.memberid().encode() in stale
-    with closing(member(trial)), closing(trial.cluster.clients.consumer()) as outsider:
+    with closing(member(trial)), closing(trial.kafka.clients.consumer()) as outsider:
         with pytest.raises(KafkaException) as refusal:
             begin(trial).send_offsets_to_transaction(place, stale, 30)
         assert refusal.value.args[0].code() in (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.ILLEGAL_GENERATION)
@@ -47,9 +47,9 @@ def test_an_open_transaction_hides_later_records_and_holds_back_the_offsets(tria
     producer.produce(trial.topic, b"open")
     producer.flush(30)
     trial.send([b"later"])
-    assert (trial.cluster.stable_ends(trial.topic, [0]), trial.ends()) == ({0: 0}, {0: 2})
+    assert (trial.kafka.stable_ends(trial.topic, [0]), trial.ends()) == ({0: 0}, {0: 2})
 
-    with closing(trial.cluster.clients.consumer()) as outsider, ThreadPoolExecutor() as pool:
+    with closing(trial.kafka.clients.consumer()) as outsider, ThreadPoolExecutor() as pool:
         place = [TopicPartition(trial.topic, 0, 1, "mark")]
         producer.send_offsets_to_transaction(place, outsider.consumer_group_metadata(), 30)
         answer = pool.submit(committed_once_stable, trial)
@@ -62,12 +62,12 @@ def test_an_open_transaction_hides_later_records_and_holds_back_the_offsets(tria
 def committed_once_stable(trial):
     while True:
         with suppress(TryLaterError):
-            return trial.cluster.committed(trial.topic, [0])
+            return trial.kafka.committed(trial.topic, [0])
 
 
 def test_a_message_that_the_broker_refuses_fails_the_commit_without_a_callback(trial):
     trial.create(config={"max.message.bytes": "1000"})
-    producer = trial.cluster.clients.producer({"compression.type": "none"}, transactional_id=trial.topic)
+    producer = trial.kafka.clients.producer({"compression.type": "none"}, transactional_id=trial.topic)
     producer.init_transactions(30)
     producer.begin_transaction()
     producer.produce(trial.topic, bytes(5000))

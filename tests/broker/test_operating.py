@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tests.support.faulty_worker import PROGRAM
-from tests.support.trial import wait_for
-from tests.support.workload import FLAGS
+from testkit.faulty_worker import PROGRAM
+from testkit.trial import wait_for
+from testkit.workload import FLAGS
 
 
 def readings(count, heat=0.0, seed=0):

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from tests.support.workload import FLAGS, Workload, check
+from testkit.workload import FLAGS, Workload, check
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 
-from eddyline_worker.kafka import reader
-from tests.support.trial import wait_for
-from tests.support.workload import FLAGS, Workload, check
+from eddyline_worker.kafka.reading import reader
+from testkit.trial import wait_for
+from testkit.workload import FLAGS, Workload, check
 
 
 def test_a_backlog_on_twelve_unlike_partitions_gives_one_model_and_one_event_per_drift(trial):
@@ -78,17 +78,17 @@ def test_the_features_are_chosen_from_every_partition(trial):
 def test_partitions_that_are_held_back_lose_and_repeat_nothing(trial, monkeypatch):
     monkeypatch.setattr(reader, "_WAITING_BYTES", 0)
     monkeypatch.setattr(reader, "_LEAST_WAITING_BYTES", 300_000)
-    trial.cluster.clients.properties = {"max.partition.fetch.bytes": "20000", "fetch.wait.max.ms": "5"}
+    trial.kafka.clients.properties = {"max.partition.fetch.bytes": "20000", "fetch.wait.max.ms": "5"}
     producer, shares = trial.create(3).producer(batch_size=10_000), [0.9, 0.09, 0.01]
     for i, partition in enumerate(np.random.default_rng(0).choice(3, 100_000, p=shares).tolist()):
         producer.produce(trial.topic, b"%d" % i, partition=partition, timestamp=1_700_000_000_000 + i)
     producer.flush(60)
-    lanes, read = reader.Reader(trial.cluster.clients, trial.topic), []
+    lanes, read = reader.Reader(trial.kafka.clients, trial.topic), []
     lanes.add(dict.fromkeys(range(3), 0))
     deadline = time.monotonic() + 60
     while len(read) < 100_000 and time.monotonic() < deadline:
         lanes.fetch(700)
-        read += [int(message.value()) for message in lanes.release([0, 1, 2]).messages]
+        read += [int(message.value()) for message in lanes.release([0, 1, 2]).items]
     assert read == list(range(100_000))
 
 

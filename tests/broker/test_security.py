@@ -3,8 +3,8 @@
 import pytest
 from confluent_kafka import admin as acl
 
-from tests.support.trial import Trial, wait_for
-from tests.support.workload import FLAGS, Workload, check
+from testkit.trial import Trial, wait_for
+from testkit.workload import FLAGS, Workload, check
 
 PASSWORD = "correct-horse-battery"
 TOPIC, GROUP, TRANSACTION = acl.ResourceType.TOPIC, acl.ResourceType.GROUP, acl.ResourceType.TRANSACTIONAL_ID

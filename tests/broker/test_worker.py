@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
-from eddyline_worker.commands import demo
-from tests.support.workload import FLAGS, Workload, check
+from eddyline_worker.cli import demo
+from testkit.workload import FLAGS, Workload, check
 
 
 def test_a_fed_file_gives_what_replay_gives_though_the_worker_is_killed_midway(trial, tmp_path):
@@ -115,8 +115,8 @@ def test_topics_are_created_with_the_right_settings_and_health_is_served(trial):
     workload.send()
     worker = trial.start(*FLAGS, "--log-format", "json").wait_until_ready()
     trial.wait_until_done(worker)
-    assert trial.cluster.config(trial.snapshot_topic)["cleanup.policy"] == "compact"
-    assert trial.cluster.require(trial.assignments_topic).partitions == 3
+    assert trial.kafka.config(trial.snapshot_topic)["cleanup.policy"] == "compact"
+    assert trial.kafka.require(trial.assignments_topic).partitions == 3
     assert worker.get("/healthz") == (200, "ok\n")
     worker.wait_until(lambda: worker.metric("eddyline_drift_events_total", status="started"), "an event")
     worker.wait_until(lambda: worker.metric("eddyline_lag_records") == 0, "the lag to go")
@@ -132,7 +132,7 @@ def test_a_missing_input_topic_gets_one_line(trial):
     result = trial.eddyline("run")
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1 and f"the topic {trial.topic} does not exist" in line
-    assert trial.cluster.describe(trial.topic) is None
+    assert trial.kafka.describe(trial.topic) is None
 
 
 def test_the_paper_variant_runs_and_restarts(trial):

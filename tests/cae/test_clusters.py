@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits, make_moons
 
 from eddyline.cae import Clusterer
 from eddyline.cae.search import MAX_NODES
-from tests.cae.streams import HAZARDS, ari, blobs, learned, shapes, usual_id
+from testkit.cluster_streams import HAZARDS, ari, blobs, learned, shapes, usual_id
 
 
 @pytest.mark.parametrize("d", [2, 16, 64, 384])

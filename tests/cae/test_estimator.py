@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from eddyline import CAE
 from eddyline.cae import estimator
-from tests.cae.streams import blobs
+from testkit.cluster_streams import blobs
 
 
 def expected_failures(cae):

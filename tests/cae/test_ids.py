@@ -5,7 +5,7 @@ import pytest
 
 from eddyline.cae import Change, Clusterer
 from eddyline.cae.identity import MAX_LINEAGE, Identities
-from tests.cae.streams import ari, blobs, learned, shapes, usual_id
+from testkit.cluster_streams import ari, blobs, learned, shapes, usual_id
 
 
 def test_a_settled_stream_keeps_its_ids_and_its_revision():

@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from eddyline import CAE
 from eddyline.cae import Clusterer, paper_steps
-from tests.cae.streams import blobs, learned, shapes
+from testkit.cluster_streams import blobs, learned, shapes
 from tests.cae.transcription import Transcription
 
 STREAMS = {

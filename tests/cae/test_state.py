@@ -12,7 +12,7 @@ from eddyline import storage
 from eddyline.cae import Clusterer
 from eddyline.cae.clusterer import FIRST_REVIEW
 from eddyline.storage import SnapshotError
-from tests.cae.streams import blobs, learned, shapes
+from testkit.cluster_streams import blobs, learned, shapes
 
 both_variants = pytest.mark.parametrize("variant", ["default", "paper"])
 

@@ -12,9 +12,9 @@ from urllib.request import ProxyHandler, build_opener
 import yaml
 from confluent_kafka import Producer
 
-from tests.deploy.tools import ROOT, program
-from tests.support.broker import JarBroker, free_port
-from tests.support.trial import EDDYLINE, wait_for
+from testkit.broker import JarBroker, free_port
+from testkit.tools import ROOT, program
+from testkit.trial import EDDYLINE, wait_for
 
 DEPLOY = ROOT / "deploy"
 DASHBOARDS = sorted((DEPLOY / "grafana" / "dashboards").glob("*.json"))

@@ -18,8 +18,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from deploy.grafana.build import dashboards
+from testkit.tools import ROOT, program
 from tests.deploy.stack import DASHBOARDS, DEPLOY, services
-from tests.deploy.tools import ROOT, program
 
 # The SDK prefers Grafana's newer dashboard format, which older servers cannot import.
 pytestmark = pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
@@ -36,6 +36,12 @@ def test_prometheus_accepts_its_configuration_and_the_alerts_fire_when_they_shou
     subprocess.run(
         [program("promtool"), "test", "rules", Path(__file__).with_name("alerts.test.yml")], check=True
     )
+
+
+def test_the_workflow_is_valid_and_runs_the_checks():
+    workflow = ROOT / ".github/workflows/ci.yml"
+    subprocess.run([program("actionlint"), workflow], check=True)
+    assert {"run": ".ci/run"} in yaml.safe_load(workflow.read_text())["jobs"]["check"]["steps"]
 
 
 def test_each_alert_has_a_test_and_a_runbook_entry():

@@ -10,10 +10,10 @@ import time
 
 import pytest
 
+from testkit.broker import JARS, docker_runs, free_port
+from testkit.tools import ROOT, lacking, program
+from testkit.trial import wait_for
 from tests.deploy.stack import DASHBOARDS, DEPLOY, get, instant, local_stack, queries, running
-from tests.deploy.tools import ROOT, lacking, program
-from tests.support.broker import JARS, docker_runs, free_port
-from tests.support.trial import wait_for
 
 
 def watch_a_drift_come_and_go(prometheus, workers):

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.drift import planted, quiet
 from eddyline import Monitor, streams
+from testkit import planted, quiet
 
 SMALL_SHIFT = streams.blobs([10, 5, 1], 4).shifting(2, by=3, along=1)
 

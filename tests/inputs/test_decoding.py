@@ -8,11 +8,11 @@ import numpy as np
 import orjson
 import pytest
 
+from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.limits import MAX_ID_LENGTH, MAX_MESSAGE_BYTES
-from eddyline_worker.inputs.options import InputSettings, RegistrySettings
 from eddyline_worker.inputs.values import as_seconds
-from tests.inputs.helpers import decode, decoder_for, messages, noise, outcome
+from testkit.messages import decode, decoder_for, messages, noise, outcome
 
 ROWS = noise(12, 3)
 NAMED = [dict(zip("abc", row, strict=True)) for row in ROWS]
@@ -23,7 +23,7 @@ def test_the_three_plain_forms(contents):
     decoded = decode(contents)
     assert decoded.values.tolist() == ROWS
     assert decoded.sources.tolist() == list(range(12))
-    assert (decoded.rejects, decoded.rows) == ([], None)
+    assert (decoded.rejects, set(decoded.rows)) == ([], {None})
 
 
 def test_a_topic_may_mix_bare_and_wrapped_arrays():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.inputs.helpers import decode, decoder_for, layout_of, messages, noise, why_waiting
+from testkit.messages import decode, decoder_for, layout_of, messages, noise, why_waiting
 
 ROWS = noise(12, 2)
 

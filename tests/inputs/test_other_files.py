@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from eddyline_worker.config.input_settings import FileSettings, InputSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.files import open_table
 from eddyline_worker.inputs.limits import MAX_MESSAGE_BYTES
-from eddyline_worker.inputs.options import FileSettings, InputSettings
-from tests.inputs.helpers import noise, replay
+from testkit.messages import noise, replay
 
 ROWS = noise(700, 3)
 FRAME = pd.DataFrame(ROWS, columns=["a", "b", "c"])
@@ -32,7 +32,7 @@ WRITERS = {
 SUM_OF_INPUT = """
 import sys
 from eddyline_worker.inputs.files import open_table
-from eddyline_worker.inputs.options import FileSettings, InputSettings
+from eddyline_worker.config.input_settings import FileSettings, InputSettings
 with open_table(sys.argv[1], InputSettings(), FileSettings()) as table:
     print(sum(batch.values.sum() for batch in table.batches()))
 """

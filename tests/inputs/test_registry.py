@@ -13,10 +13,10 @@ import fastavro
 import numpy as np
 import pytest
 
+from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import TryLaterError, UsageError
 from eddyline_worker.inputs.decoder import Decoder
-from eddyline_worker.inputs.options import InputSettings, RegistrySettings
-from tests.inputs.helpers import NO_REGISTRY, decode, decoder_for, layout_of, message, messages, noise
+from testkit.messages import NO_REGISTRY, decode, decoder_for, layout_of, message, messages, noise
 
 
 def record(name, **fields):

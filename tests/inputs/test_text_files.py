@@ -8,7 +8,7 @@ import pytest
 
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.files import text
-from tests.inputs.helpers import noise, replay
+from testkit.messages import noise, replay
 
 ROWS = [[round(1000 * abs(a) + 1000, 2), b, c] for a, b, c in noise(40, 3)]
 BODY = [f"{a},{b},{c},site {n % 3}" for n, (a, b, c) in enumerate(ROWS)]

@@ -12,10 +12,11 @@ from matplotlib.image import imread
 
 from eddyline import Monitor
 from eddyline_worker.errors import UsageError
-from eddyline_worker.report import Report, charts
+from eddyline_worker.report import ReplayReport, charts
 from eddyline_worker.report import report as gathering
 from eddyline_worker.report.history import BINS, COUNT, DRIFTING, SAMPLE_ROWS, Reservoir
-from tests.deploy.tools import program
+from eddyline_worker.report.page import write_page
+from testkit.tools import program
 
 HOSTILE = [
     "<script>document.title='owned'</script>",
@@ -44,11 +45,11 @@ def watch(report, values, model="m", **settings):
 
 
 def new_report(width):
-    return Report([f"x{i}" for i in range(width)], "rows.csv")
+    return ReplayReport([f"x{i}" for i in range(width)], "rows.csv")
 
 
 def html_of(report, folder):
-    report.write(folder / "report.html")
+    write_page(report, folder / "report.html")
     return (folder / "report.html").read_text()
 
 
@@ -60,15 +61,15 @@ def pictures(html):
 
 def test_the_page_shows_the_planted_drift(tmp_path):
     report = watch(new_report(4), drifting_rows(4))
-    [story] = report.drifted
-    episode = story.episodes[0]
+    [history] = report.drifted
+    episode = history.episodes[0]
     html = html_of(report, tmp_path)
     assert episode.started.summary in html
     timeline, network, comparison, *_ = pictures(html)
     assert f"cluster {episode.started.cluster}" in timeline and "principal component" in network
     assert "drifted rows" in comparison and set(episode.comparison.labels) == {"x0", "x1"}
 
-    red = story.timeline.edges[:-1][story.timeline.series(episode.started.cluster, DRIFTING) > 0]
+    red = history.timeline.edges[:-1][history.timeline.series(episode.started.cluster, DRIFTING) > 0]
     assert 4500 <= red.min() <= 5500
     moved = episode.comparison.drifted
     arrows = episode.comparison.after[moved] - episode.comparison.prototypes[moved]
@@ -99,7 +100,7 @@ def test_among_many_models_those_that_drifted_are_drawn(tmp_path):
     report, values = new_report(2), drifting_rows(2)
     for machine in range(30):
         watch(report, values if machine == 20 else values[:300], f"key/{machine}")
-    assert [story.name for story in report.drawn()] == [f"key/{n}" for n in (20, 0, 1, 2, 3, 4)]
+    assert [history.name for history in report.drawn()] == [f"key/{n}" for n in (20, 0, 1, 2, 3, 4)]
     assert "6 of the 30 models are drawn" in html_of(report, tmp_path)
 
 
@@ -149,7 +150,7 @@ class Page(HTMLParser):
 
 
 def test_hostile_names_stay_text_in_a_browser(tmp_path):
-    report, values = Report(HOSTILE, f"</title>{HOSTILE[0]}"), drifting_rows(4)
+    report, values = ReplayReport(HOSTILE, f"</title>{HOSTILE[0]}"), drifting_rows(4)
     watch(report, values, HOSTILE[1])
     watch(report, values[:, ::-1], HOSTILE[2])
     drawn = " ".join(pictures(html_of(report, tmp_path)))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from jsonschema import Draft202012Validator
 
-from tests.deploy.tools import ROOT
-from tests.support.trial import EDDYLINE
+from testkit.tools import ROOT
+from testkit.trial import EDDYLINE
 
 
 def closed(schema):

@@ -9,8 +9,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.deploy.tools import ROOT, TOOLS, lacking
-from tests.support.trial import EDDYLINE
+from testkit.tools import ROOT, TOOLS, lacking
+from testkit.trial import EDDYLINE
 
 
 def commands(tutorial):

@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from eddyline_worker import cli, configuration, logs
+from eddyline_worker.cli import dispatch
+from eddyline_worker.config import loading
+from eddyline_worker.config.settings import Connection, ModelShape, Service, flag
 from eddyline_worker.errors import TryLaterError
-from eddyline_worker.kafka import cluster
-from eddyline_worker.kafka.clients import Clients
-from eddyline_worker.settings import Connection, ModelShape, Service, flag
-from tests.support.broker import free_port
+from eddyline_worker.kafka.client import admin
+from eddyline_worker.kafka.client.clients import Clients
+from eddyline_worker.telemetry import logs
+from testkit.broker import free_port
 
 
 @pytest.fixture
@@ -23,7 +25,7 @@ def eddyline(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        code = cli.main(list(map(str, arguments)))
+        code = dispatch.main(list(map(str, arguments)))
         return code, *capsys.readouterr()
 
     return run
@@ -48,12 +50,12 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
     monkeypatch.setenv("EDDYLINE_CHUNK_SIZE", "20")
     monkeypatch.setenv("EDDYLINE_REFERENCE_SIZE", "200")
     monkeypatch.setenv("EDDYLINE_KAFKA_SASL_USERNAME", "a=b,c")
-    flags = cli._build_parser().parse_args(
+    flags = dispatch._build_parser().parse_args(
         ["run", "--config", str(tmp_path / "e.toml"), "--chunk-size", "30"]
     )
     sections = (Connection, ModelShape, Service)
-    known = {setting.name for setting in configuration.settings_of(sections)}
-    connection, shape, service = configuration.load(sections, flags, known)
+    known = {setting.name for setting in loading.settings_of(sections)}
+    connection, shape, service = loading.load(sections, flags, known)
     assert (shape.chunk_size, shape.reference_size, shape.model_per, service.topic) == (
         30,
         200,
@@ -104,15 +106,15 @@ def test_a_misspelt_variable_is_refused(eddyline, monkeypatch):
 
 
 def test_an_unreachable_broker_gets_one_line_and_exit_code_1(eddyline, monkeypatch):
-    monkeypatch.setattr(cluster, "REQUEST_SECONDS", 1)
+    monkeypatch.setattr(admin, "REQUEST_SECONDS", 1)
     code, _, errors = eddyline("run", "--brokers", f"127.0.0.1:{free_port()}", "--topic", "t")
     (line,) = errors.splitlines()
     assert code == 1 and "cannot reach Kafka" in line and "refused" in line
 
 
 def test_an_outage_leaves_no_clients_behind(monkeypatch):
-    monkeypatch.setattr(cluster, "REQUEST_SECONDS", 0.05)
-    unreachable = cluster.Cluster(Clients(Connection(brokers=f"127.0.0.1:{free_port()}"), "g"))
+    monkeypatch.setattr(admin, "REQUEST_SECONDS", 0.05)
+    unreachable = admin.Admin(Clients(Connection(brokers=f"127.0.0.1:{free_port()}"), "g"))
     made = []
     make = unreachable.clients.admin
     monkeypatch.setattr(unreachable.clients, "admin", lambda: made.append(weakref.ref(new := make())) or new)
@@ -166,8 +168,8 @@ def test_replay_fails_when_its_last_write_does(eddyline):
 
 def test_the_manual_lists_every_setting_and_no_other():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    sections = [section for command in cli.COMMANDS.values() for section in command.sections]
-    flags = {flag(s.name) for s in configuration.settings_of(sections) if not s.extra.get("positional")}
+    sections = [section for command in dispatch.COMMANDS.values() for section in command.sections]
+    flags = {flag(s.name) for s in loading.settings_of(sections) if not s.extra.get("positional")}
     assert set(re.findall(r"`(--[a-z-]+)", manual)) - {"--help", "--no-follow"} == flags | {
         "--config",
         "--log-format",

@@ -29,6 +29,8 @@ def test_the_demo_runs_from_the_wheel_alone_with_nothing_compiled_yet(tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    probe = "import sys; from eddyline_worker import cli; cli._build_parser(); print(*sys.modules)"
+    probe = (
+        "import sys; from eddyline_worker.cli import dispatch; dispatch._build_parser(); print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "numba", "sklearn", "pyarrow", "confluent_kafka"} & set(loaded.split())

@@ -3,24 +3,24 @@
 import numpy as np
 import pytest
 
-from eddyline_worker.kafka.merge import NOTHING, Fetched, merge
+from eddyline_worker.kafka.reading.merge import NO_MESSAGES, Messages, merge
 
 
 def merged(stamps, rng):
     """Deliver each partition in large blocks, as a consumer does, and return the records as released."""
     unread = [
-        Fetched([(p, i) for i in range(len(s))], np.full(len(s), p), np.arange(len(s)), s)
+        Messages([(p, i) for i in range(len(s))], np.full(len(s), p), np.arange(len(s)), s)
         for p, s in enumerate(stamps)
     ]
-    waiting, released = [NOTHING] * len(stamps), []
-    while any(piece.messages for piece in unread + waiting):
+    waiting, released = [NO_MESSAGES] * len(stamps), []
+    while any(piece.items for piece in unread + waiting):
         p, size = rng.integers(len(stamps)), rng.integers(200, 2000)
         waiting[p], unread[p] = (
-            Fetched.joined([waiting[p], unread[p].cut(0, size)]),
+            Messages.joined([waiting[p], unread[p].cut(0, size)]),
             unread[p].cut(size, None),
         )
-        batch, waiting = merge(waiting, [bool(piece.messages) for piece in unread])
-        released += batch.messages
+        batch, waiting = merge(waiting, [bool(piece.items) for piece in unread])
+        released += batch.items
     for p, s in enumerate(stamps):
         assert [i for partition, i in released if partition == p] == list(range(len(s)))
     return released

@@ -1,4 +1,4 @@
-"""The pipeline and its snapshots and journal, with no broker."""
+"""The engine and its snapshots and journal, with no broker."""
 
 import json
 import struct
@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from eddyline import SnapshotError, storage
-from eddyline_worker import names
-from eddyline_worker.pipeline import Output
+from eddyline_worker.engine import names
+from eddyline_worker.engine.effects import Effects
+from eddyline_worker.outputs.events import event_message
 from eddyline_worker.state import checkpoint
-from eddyline_worker.state.blobs import Blobs, assemble
+from eddyline_worker.state.blobs import BlobStore, assemble
 from eddyline_worker.state.contents import whole_record
-from tests.support.rig import Rig, batches, fleet, index_of, vectors_of
+from testkit.rig import Rig, batch_of, batches, fleet, index_of
 
 
 def by_id(events):
@@ -40,11 +41,11 @@ def test_neither_batching_nor_restores_change_the_output(seed, monkeypatch):
 def test_a_trickle_into_a_large_model_writes_little():
     rng = np.random.default_rng(0)
     rig = Rig("topic", width=384, part_size=500_000, sizes=(500, 2000))
-    rig.process(vectors_of(rng.normal(size=(6000, 384))))
+    rig.process(batch_of(rng.normal(size=(6000, 384))))
     assert rig.checkpoint.snapshot_size > 3_000_000
     rig.bytes_written = 0
     for _ in range(1500):
-        rig.process(vectors_of(rng.normal(size=(1, 384))))
+        rig.process(batch_of(rng.normal(size=(1, 384))))
     assert rig.bytes_written < 8 * (1500 * 384 * 8)
 
 
@@ -63,20 +64,20 @@ def test_a_clean_stop_leaves_no_journal():
     for batch in batches(rng, fleet(rng, 1000), 30):
         rig.process(batch)
     assert any(b"journal" in key for key in rig.topic)
-    rig.store(rig.checkpoint.write(Output(), everything=True))
+    rig.store(rig.checkpoint.write(Effects(), everything=True))
     assert not any(b"journal" in key for key in rig.topic)
 
 
 def test_an_event_that_only_the_replay_finds_is_published(monkeypatch):
     """As if the release that wrote the journal had missed it."""
     rng, rig = np.random.default_rng(0), Rig("topic")
-    rig.process(vectors_of(rng.normal(size=(1000, 3))))
+    rig.process(batch_of(rng.normal(size=(1000, 3))))
     monkeypatch.setattr(checkpoint.Checkpoint, "_snapshot_within", lambda *_: None)
-    output = rig.pipeline.process(vectors_of(rng.normal(9, size=(100, 3))))
+    effects = rig.engine.process(batch_of(rng.normal(9, size=(100, 3))))
     rig.models.by_name["t"].events_published = 0
-    rig.store(rig.checkpoint.write(output))
+    rig.store(rig.checkpoint.write(effects))
     rig.restore()
-    assert [event["id"] for event in rig.events] == [event["id"] for event in output.events] != []
+    assert rig.events == [event_message("g", event) for event in effects.events] != []
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +98,7 @@ def test_any_missing_record_is_noticed(stored):
 def resealed(topic):
     """With every checksum made right again, as someone who can write to the topic would."""
     topic = {key: v[:8] + struct.pack("<I", zlib.crc32(v[12:])) + v[12:] for key, v in topic.items()}
-    head, blobs = index_of(topic).head(0), Blobs(1)
+    head, blobs = index_of(topic).head(0), BlobStore(1)
     for name, parts in assemble(record for record in topic.items() if record[0] != b"0/head#0"):
         blobs.remember(name, parts)
     head.digest = blobs.digest
@@ -118,7 +119,7 @@ def test_tampered_state_is_refused_or_works(stored):
         except SnapshotError:
             refused += 1
         else:
-            assert sum(map(len, rig.process(more).assigned)) == len(more)
+            assert len(rig.process(more).batch) == len(more)
     assert 100 < refused < 600
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
+from eddyline_worker.config.filters import Condition
+from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
+from eddyline_worker.inputs.batch import BadInput, Message, RecordId, Reject
 from eddyline_worker.inputs.documents import DocumentReader
-from eddyline_worker.inputs.filters import Condition
 from eddyline_worker.inputs.layout import Field, Layout, dotted, listing
-from eddyline_worker.inputs.options import InputSettings, RegistrySettings
 from eddyline_worker.inputs.records import Record, is_deletion, kind_of, lookup, split
-from eddyline_worker.inputs.rows import BadInput, Message, RecordId, Reject
 from eddyline_worker.inputs.values import as_id, as_number, as_seconds, unpacked
 
 

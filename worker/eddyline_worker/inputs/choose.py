@@ -2,9 +2,9 @@
 
 import re
 
+from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.inputs.bookkeeping import why_not_a_measurement
 from eddyline_worker.inputs.layout import BARE, Field, Path, describe_left_out, dotted, listing
-from eddyline_worker.inputs.options import InputSettings
 from eddyline_worker.inputs.sample import Sample, Unsettled
 
 EMBEDDING_LENGTH = 32  # numbers that stand beside an array this long describe it, and are not part of it

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from eddyline.arrays import Mask
+from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import UsageError
+from eddyline_worker.inputs.batch import Batch, Message, RecordId
 from eddyline_worker.inputs.careful import CarefulReader, Findings, Vector
 from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.inputs.limits import MAX_ID_LENGTH, MAX_MESSAGE_BYTES
-from eddyline_worker.inputs.options import InputSettings, RegistrySettings
 from eddyline_worker.inputs.quick import Columns, JsonReader, read_base64, read_float32
-from eddyline_worker.inputs.rows import Decoded, Message, RecordId
 from eddyline_worker.inputs.values import INT64, as_id, as_seconds
 
 
@@ -32,7 +32,7 @@ class Decoder:
             with suppress(ValueError):  # such as a field name with a quote in it
                 self._json = JsonReader(layout)
 
-    def decode(self, messages: Sequence[Message]) -> Decoded:
+    def decode(self, messages: Sequence[Message]) -> Batch:
         """Never raises on bad data. Raises TryLaterError while a Schema Registry is away."""
         columns = self.read_quickly([message.value() for message in messages])
         return self.complete(columns, len(messages), lambda at: [messages[i] for i in at])
@@ -50,7 +50,7 @@ class Decoder:
 
     def complete(
         self, columns: Columns | None, count: int, messages_at: Callable[[list[int]], Sequence[Message]]
-    ) -> Decoded:
+    ) -> Batch:
         """Keep the sound rows of a quick reading of `count` messages, and read all the others carefully."""
         if columns is None:
             columns = Columns(np.empty(0, np.int64), np.empty((0, self.layout.width)))
@@ -64,10 +64,11 @@ class Decoder:
             wanted = self._wanted(columns)
             findings.skipped.update(["filtered"] * int((~wanted).sum()))
             columns = _select(columns, wanted)
-        decoded = self._as_decoded(columns, count, findings)
+        batch = self._as_batch(columns, count)
         if findings.vectors:
-            _merge(decoded, findings.vectors)
-        return decoded
+            batch = _merged(batch, findings.vectors)
+        batch.rejects, batch.skipped = findings.rejects, findings.skipped
+        return batch
 
     def _sound(self, columns: Columns) -> Mask:
         finite = np.isfinite(columns.values)
@@ -83,14 +84,13 @@ class Decoder:
             wanted &= np.fromiter(map(condition.passes, columns.other(path)), bool, len(wanted))
         return wanted
 
-    def _as_decoded(self, columns: Columns, count: int, findings: Findings) -> Decoded:
-        decoded = Decoded(count, columns.values, columns.sources)
-        decoded.rejects, decoded.skipped = findings.rejects, findings.skipped
+    def _as_batch(self, columns: Columns, count: int) -> Batch:
+        batch = Batch.of(columns.values, columns.sources, count)
         if self.layout.id_path:
-            decoded.ids = _as_ids(columns.other(self.layout.id_path))
+            batch.ids = _as_ids(columns.other(self.layout.id_path))
         if self.layout.time_path:
-            decoded.times = np.fromiter(map(as_seconds, columns.other(self.layout.time_path)), np.float64)
-        return decoded
+            batch.times = np.fromiter(map(as_seconds, columns.other(self.layout.time_path)), np.float64)
+        return batch
 
 
 def _select(columns: Columns, keep: Mask) -> Columns:
@@ -111,18 +111,12 @@ def _as_ids(values: list[Any]) -> list[RecordId]:
     return values if short_texts or small_numbers else list(map(as_id, values))
 
 
-def _merge(decoded: Decoded, vectors: list[Vector]) -> None:
+def _merged(quick: Batch, vectors: list[Vector]) -> Batch:
     """Put carefully read vectors in their places among the quick ones."""
-    quick = len(decoded.sources)
-    sources = np.concatenate([decoded.sources, [vector.source for vector in vectors]])
-    order = np.argsort(sources, kind="stable")
-    decoded.sources = sources[order]
-    decoded.values = np.concatenate([decoded.values, [vector.values for vector in vectors]])[order]
-    if decoded.times is not None:
-        decoded.times = np.concatenate([decoded.times, [vector.time for vector in vectors]])[order]
-    if decoded.ids is not None:
-        ids = decoded.ids + [vector.id for vector in vectors]
-        decoded.ids = [ids[place] for place in order.tolist()]
-    if any(vector.row is not None for vector in vectors):
-        rows = [None] * quick + [vector.row for vector in vectors]
-        decoded.rows = [rows[place] for place in order.tolist()]
+    sources, rows, values, ids, times = zip(*vectors, strict=True)
+    batch = Batch.of(
+        np.concatenate([quick.values, values]), np.concatenate([quick.sources, sources]), quick.messages
+    )
+    batch.rows, batch.ids = [*quick.rows, *rows], [*quick.ids, *ids]
+    batch.times = np.concatenate([quick.times, times])
+    return batch.take(np.argsort(batch.sources, kind="stable")) if len(quick) else batch

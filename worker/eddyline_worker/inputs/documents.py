@@ -6,10 +6,10 @@ import json
 import msgspec
 import numpy as np
 
+from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import UsageError
+from eddyline_worker.inputs.batch import BadInput, Message
 from eddyline_worker.inputs.limits import MAX_MESSAGE_BYTES
-from eddyline_worker.inputs.options import InputSettings, RegistrySettings
-from eddyline_worker.inputs.rows import BadInput, Message
 
 SCHEMA_ID_HEADER = "__value_schema_id"
 

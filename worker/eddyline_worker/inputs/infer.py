@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
+from eddyline_worker.inputs.batch import Message
 from eddyline_worker.inputs.bookkeeping import may_be_a_counter
 from eddyline_worker.inputs.choose import choose
 from eddyline_worker.inputs.layout import BARE, USUAL_IDS, Field, Layout, Path, dotted, listing
 from eddyline_worker.inputs.limits import MAX_FEATURES
-from eddyline_worker.inputs.options import InputSettings, RegistrySettings
-from eddyline_worker.inputs.rows import Message
 from eddyline_worker.inputs.sample import Sample, Unsettled, too_wide
 from eddyline_worker.inputs.values import as_seconds
 

@@ -5,3 +5,4 @@ MAX_MESSAGE_BYTES = 16 * 2**20  # also a line of a file
 MAX_DEPTH = 16  # how deep a feature may lie in a message
 MAX_NAME_LENGTH = 256  # of a field's dotted path
 MAX_ID_LENGTH = 256  # longer ids are cut, so that an output message stays small
+MAX_KEY_BYTES = 32 << 10  # a longer key could make an assignment too large to publish

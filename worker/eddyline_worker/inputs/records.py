@@ -4,9 +4,9 @@ import math
 from collections.abc import Container, Iterator
 from typing import Any
 
+from eddyline_worker.inputs.batch import BadInput
 from eddyline_worker.inputs.layout import BARE, Path, listing
 from eddyline_worker.inputs.limits import MAX_DEPTH
-from eddyline_worker.inputs.rows import BadInput
 
 Record = dict[str, Any]
 

@@ -11,9 +11,9 @@ import fastavro
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
 from confluent_kafka.schema_registry.serde import SchemaId
 
+from eddyline_worker.config.input_settings import RegistrySettings
 from eddyline_worker.errors import TryLaterError, UsageError
-from eddyline_worker.inputs.options import RegistrySettings
-from eddyline_worker.inputs.rows import BadInput
+from eddyline_worker.inputs.batch import BadInput
 
 # The registry's own code for an unknown id. A plain 404 may only mean a wrong address or a proxy's trouble.
 SCHEMA_NOT_FOUND = 40403

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from eddyline.arrays import Floats
+from eddyline_worker.config.filters import Condition
+from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
+from eddyline_worker.inputs.batch import BadInput, Message
 from eddyline_worker.inputs.documents import DocumentReader, with_schema_id
-from eddyline_worker.inputs.filters import Condition
 from eddyline_worker.inputs.layout import Field, Path, dotted, listing
 from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_FEATURES, MAX_NAME_LENGTH
-from eddyline_worker.inputs.options import InputSettings, RegistrySettings
 from eddyline_worker.inputs.records import Record, change_event, flatten, is_deletion, kind_of, lookup, split
-from eddyline_worker.inputs.rows import BadInput, Message
 from eddyline_worker.inputs.values import as_key, as_number, unpacked
 
 MOST_RECORDS = 5000  # 500 messages that each hold a large batch need not all be studied

@@ -5,9 +5,9 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+from eddyline_worker.inputs.batch import RecordId
 from eddyline_worker.inputs.documents import unpack_base64, unpack_float32
 from eddyline_worker.inputs.limits import MAX_ID_LENGTH
-from eddyline_worker.inputs.rows import RecordId
 
 INT64 = range(-(2**63), 2**63)
 

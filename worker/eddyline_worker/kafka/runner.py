@@ -4,22 +4,22 @@ import logging
 import time
 from contextlib import suppress
 
-from eddyline_worker import names
+from eddyline_worker.engine import names
 from eddyline_worker.errors import EddylineError, TryLaterError
-from eddyline_worker.job import Job
-from eddyline_worker.kafka.clients import close_soon
-from eddyline_worker.kafka.cluster import Cluster
-from eddyline_worker.kafka.command_feed import CommandFeed
-from eddyline_worker.kafka.membership import Membership, Place
-from eddyline_worker.kafka.ownership import Ownership
+from eddyline_worker.kafka.client.admin import Admin
+from eddyline_worker.kafka.client.clients import close_soon
+from eddyline_worker.kafka.client.topic_watcher import TopicWatcher
+from eddyline_worker.kafka.client.topics import Topics
+from eddyline_worker.kafka.group.membership import Membership, Place
+from eddyline_worker.kafka.group.ownership import Ownership
+from eddyline_worker.kafka.job import Job
+from eddyline_worker.kafka.reading.command_feed import CommandFeed
 from eddyline_worker.kafka.shard import Shard
-from eddyline_worker.kafka.topics import Topics
-from eddyline_worker.kafka.transactions import Outcome, Transactions
-from eddyline_worker.kafka.watch import Watch
-from eddyline_worker.logs import log, seldom
-from eddyline_worker.messages import describe_event
-from eddyline_worker.metrics import Metrics
-from eddyline_worker.pulse import Pulse, Stopped
+from eddyline_worker.kafka.transactions import CommitResult, Transactions
+from eddyline_worker.outputs.events import describe_event, event_message
+from eddyline_worker.telemetry.heartbeat import Heartbeat, Stopped
+from eddyline_worker.telemetry.logs import log, log_throttled
+from eddyline_worker.telemetry.metrics import Metrics
 
 # A backlog is taken in batches of about this long: large enough to spread the cost of a commit.
 _BATCH_SECONDS = 0.4
@@ -30,26 +30,30 @@ _LONGEST_SECONDS_OUT = 60
 
 
 class Runner:
-    def __init__(self, cluster: Cluster, topics: Topics, job: Job, metrics: Metrics, pulse: Pulse) -> None:
-        self._job, self._topics, self._metrics, self._pulse = job, topics, metrics, pulse
+    def __init__(
+        self, admin: Admin, topics: Topics, job: Job, metrics: Metrics, heartbeat: Heartbeat
+    ) -> None:
+        self._job, self._topics, self._metrics, self._heartbeat = job, topics, metrics, heartbeat
         self._seen = dict(topics.found)
         self._batch_size = _FIRST_BATCH
         self._command_topics = [names.command_topic(job.group, topic) for topic in job.service.topic]
-        self._watch = Watch(cluster, [*self._command_topics, *topics.found])
-        self._commands = CommandFeed(cluster.clients)
-        self._transactions = Transactions(cluster.clients, pulse, min(topics.limits.values()))
-        self._owned = Ownership(cluster, topics, job, metrics, pulse)
+        self._watcher = TopicWatcher(admin, [*self._command_topics, *topics.found])
+        self._commands = CommandFeed(admin.clients)
+        self._transactions = Transactions(admin.clients, heartbeat, min(topics.limits.values()))
+        self._owned = Ownership(admin, topics, job, metrics, heartbeat)
         self._group = Membership(
-            cluster.clients, list(job.service.topic), self._gain, self._hand_over, self._lose
+            admin.clients, list(job.service.topic), self._gain, self._hand_over, self._lose
         )
 
     def run(self) -> None:
-        """Returns after `pulse.stop()`, or once it has been out of the group for so long that new clients,
-        which start again from the bootstrap servers, are worth a try."""
+        """Returns when asked to stop, or after a long time out of the group.
+
+        The caller then makes a new runner, whose clients start again from the bootstrap servers.
+        """
         try:
             with suppress(Stopped):
                 self._transactions.start()
-                while not self._pulse.stopping and self._group.seconds_out < _LONGEST_SECONDS_OUT:
+                while not self._heartbeat.stopping and self._group.seconds_out < _LONGEST_SECONDS_OUT:
                     self._step()
                 self._hand_over(list(self._owned.shards))
         finally:
@@ -57,7 +61,7 @@ class Runner:
 
     def _step(self) -> None:
         began = time.monotonic()
-        self._pulse.beat()
+        self._heartbeat.beat()
         self._group.poll()
         self._check_topics()
         self._owned.start_restored()
@@ -71,14 +75,14 @@ class Runner:
             self._batch_size = max(1, min(fits, 4 * self._batch_size, _LARGEST_BATCH))
         settled = self._commit(list(self._owned.shards.values()))
         self._metrics.ready = self._group.joined and not self._owned.restoring
-        self._metrics.look_at(self._owned.shards.values(), self._owned.readers, self._owned.restoring)
+        self._metrics.refresh_gauges(self._owned.views, self._owned.restoring)
         backlog = full or any(r.lag() > fetched for r in self._owned.readers.values())
         if fetched:
             self._metrics.batch_seconds.observe(learning)
         if backlog and settled:
-            self._pulse.sleep(0 if fetched else 0.005)
+            self._heartbeat.sleep(0 if fetched else 0.005)
         else:
-            self._pulse.sleep(began + self._job.service.commit_interval - time.monotonic())
+            self._heartbeat.sleep(began + self._job.service.commit_interval - time.monotonic())
 
     def _learn(self, topic: str) -> int:
         reader = self._owned.readers[topic]
@@ -89,16 +93,16 @@ class Runner:
             self._owned.restore_topic_again(topic)
             return 0
         for shard in self._owned.of_topic(topic):
-            batch = reader.release(shard.partitions)
+            messages, issued = (
+                reader.release(shard.partitions),
+                self._commands.unanswered(shard.command_topic),
+            )
             try:
-                decoded = shard.decode(batch)
+                shard.process(messages, reader.next_offsets(shard.partitions), issued)
             except TryLaterError as error:
-                seldom("registry", logging.WARNING, f"{error}; waiting")
+                log_throttled("registry", logging.WARNING, f"{error}; waiting")
                 reader.rewind(shard.checkpoint.head.offsets)
-                self._pulse.sleep(0.5)
-                continue
-            issued = self._commands.unanswered(shard.command_topic)
-            shard.advance(batch, decoded, reader.next_offsets(shard.partitions), issued)
+                self._heartbeat.sleep(0.5)
         return fetched
 
     def _commit(self, shards: list[Shard]) -> bool:
@@ -111,19 +115,19 @@ class Runner:
             return False
         began = time.monotonic()
         outcome = self._transactions.commit([outbox for outbox, _ in unsent.values()], fence)
-        if outcome is not Outcome.COMMITTED:
+        if outcome is not CommitResult.COMMITTED:
             self._metrics.aborts.inc()
             # A transaction that is too large for its timeout would fail again, so it is made anew, smaller.
-            if outcome is Outcome.UNKNOWN or time.monotonic() - began > _SLOW_COMMIT_SECONDS:
+            if outcome is CommitResult.UNKNOWN or time.monotonic() - began > _SLOW_COMMIT_SECONDS:
                 self._batch_size = max(1, min(self._batch_size, _FIRST_BATCH) // 4)
                 self._owned.restore_again([(shard.topic, shard.number) for shard in unsent])
             return False
         self._metrics.count_commit(time.monotonic() - began)
-        for shard, (_, tally) in unsent.items():
+        for shard, (_, effects) in unsent.items():
             shard.unsent = None
-            self._metrics.count(shard.topic, tally)
-            for event in tally.events:
-                log.info("%s", describe_event(event))
+            self._metrics.count(shard.topic, effects)
+            for event in effects.events:
+                log.info("%s", describe_event(event_message(self._job.group, event)))
         return True
 
     def _gain(self, places: list[Place]) -> None:
@@ -145,7 +149,7 @@ class Runner:
         self._owned.drop(places)
 
     def _check_topics(self) -> None:
-        for topic, info in self._watch.latest.items():
+        for topic, info in self._watcher.latest.items():
             if topic in self._command_topics:
                 self._commands.follow(topic, info)
             elif info is None or (info.id != self._seen[topic].id and topic not in self._owned.readers):
@@ -157,7 +161,7 @@ class Runner:
 
     def _close(self) -> None:
         self._metrics.ready = False
-        self._watch.stop()
+        self._watcher.stop()
         self._owned.drop_all()
         self._transactions.close()
         close_soon(self._close_consumers)

@@ -1,5 +1,5 @@
 """The HTML page that `replay --report` writes."""
 
-from eddyline_worker.report.report import Report
+from eddyline_worker.report.report import ReplayReport
 
-__all__ = ["Report"]
+__all__ = ["ReplayReport"]

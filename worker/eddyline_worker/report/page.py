@@ -1,16 +1,19 @@
 """Fills the page's template."""
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from eddyline_worker.report import charts
-
-if TYPE_CHECKING:
-    from eddyline_worker.report.report import Report, Story
+from eddyline_worker.report.report import ModelHistory, ReplayReport
 
 
-def render(report: "Report") -> str:
+def write_page(report: ReplayReport, path: str | Path) -> None:
+    Path(path).write_text(render(report), encoding="utf-8", errors="replace")
+
+
+def render(report: ReplayReport) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, ""),
         autoescape=True,
@@ -23,20 +26,22 @@ def render(report: "Report") -> str:
     with charts.style():
         return environment.get_template("page.html").render(
             report=report,
-            episodes=[(story, episode) for story in report.drifted for episode in story.episodes.values()],
-            models=[_model(story, report.names) for story in report.drawn()],
+            episodes=[
+                (history, episode) for history in report.drifted for episode in history.episodes.values()
+            ],
+            models=[_model(history, report.names) for history in report.drawn()],
             before_and_after=charts.before_and_after,
         )
 
 
-def _model(story: "Story", names: tuple[str, ...]) -> dict[str, Any]:
-    assert story.monitor and story.sample
-    clusterer, colours = story.monitor.clusterer, charts.palette(story.timeline)
-    model = {"name": story.name, "clusterer": clusterer, "timeline": None, "network": None}
-    if story.timeline.clusters:
-        model["timeline"] = charts.timeline_charts(story.timeline, colours)
-    if clusterer and len(story.sample.rows):
-        model["network"] = charts.network(clusterer, story.sample.rows, names, colours)
+def _model(history: ModelHistory, names: tuple[str, ...]) -> dict[str, Any]:
+    assert history.monitor and history.sample
+    clusterer, colours = history.monitor.clusterer, charts.palette(history.timeline)
+    model = {"name": history.name, "clusterer": clusterer, "timeline": None, "network": None}
+    if history.timeline.clusters:
+        model["timeline"] = charts.timeline_charts(history.timeline, colours)
+    if clusterer and len(history.sample.rows):
+        model["network"] = charts.network(clusterer, history.sample.rows, names, colours)
     return model
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from pathlib import Path
 
 from eddyline.arrays import Floats
 from eddyline.monitor import Event, Monitor, Result
@@ -18,19 +17,19 @@ MOST_DRAWN_EPISODES = 24
 
 
 @dataclass
-class Episode:
+class ReportedEpisode:
     started: Event
     comparison: Comparison | None
     ended: Event | None = None
 
 
 @dataclass
-class Story:
+class ModelHistory:
     """One model, from its first row to its last."""
 
     name: str
     timeline: Timeline
-    episodes: dict[int, Episode] = field(default_factory=dict)
+    episodes: dict[int, ReportedEpisode] = field(default_factory=dict)
     # Only a model that may be drawn keeps these two, which are large.
     monitor: Monitor | None = None
     sample: Reservoir | None = None
@@ -39,68 +38,63 @@ class Story:
         self.monitor, self.sample = monitor, self.sample or Reservoir(width)
 
 
-class Report:
+class ReplayReport:
     def __init__(self, layout_names: Sequence[str], title: str) -> None:
         if not (find_spec("matplotlib") and find_spec("jinja2")):
             raise UsageError("--report needs an extra: pip install '.[report]'")
         self.names = tuple(layout_names)
         self.title = title
         self.rows = self.models = self.chunks_tested = self.episodes = 0
-        self.first: list[Story] = []  # drawn if too few models drift
-        self.drifted: list[Story] = []
-        self._live: dict[str, Story] = {}
+        self.first: list[ModelHistory] = []  # drawn if too few models drift
+        self.drifted: list[ModelHistory] = []
+        self._live: dict[str, ModelHistory] = {}
         self._drawn_episodes = 0
 
     def observe(self, model: str, monitor: Monitor, values: Floats, result: Result) -> None:
         """Call after each `monitor.update(values)`, with at most one chunk of rows at a time."""
-        story = self._live.get(model)
-        if story is None or monitor.rows_seen == len(values):  # an expired model starts again
-            story = self._begin(model, monitor, monitor.rows_seen - len(values))
+        history = self._live.get(model)
+        if history is None or monitor.rows_seen == len(values):  # an expired model starts again
+            history = self._begin(model, monitor, monitor.rows_seen - len(values))
         self.rows += len(values)
-        self.chunks_tested += story.timeline.record(monitor, result.clusters)
+        self.chunks_tested += history.timeline.record(monitor, result.clusters)
         for event in result.events:
             if event.status == "started":
-                self._start_episode(story, monitor, event)
-            elif event.episode in story.episodes:
-                story.episodes[event.episode].ended = event
-        if story.sample is not None:
-            story.sample.add(values)
+                self._start_episode(history, monitor, event)
+            elif event.episode in history.episodes:
+                history.episodes[event.episode].ended = event
+        if history.sample is not None:
+            history.sample.add(values)
 
-    def write(self, path: str | Path) -> None:
-        from eddyline_worker.report.page import render  # matplotlib is slow to import
-
-        Path(path).write_text(render(self), encoding="utf-8", errors="replace")
-
-    def drawn(self) -> list[Story]:
-        quiet = [story for story in self.first if not story.episodes]
+    def drawn(self) -> list[ModelHistory]:
+        quiet = [history for history in self.first if not history.episodes]
         return (self.drifted + quiet)[:MOST_DRAWN_MODELS]
 
-    def _begin(self, model: str, monitor: Monitor, rows_before: int) -> Story:
+    def _begin(self, model: str, monitor: Monitor, rows_before: int) -> ModelHistory:
         if model not in self._live and len(self._live) >= MOST_MODELS:
-            del self._live[next(name for name, story in self._live.items() if not story.episodes)]
-        story = self._live[model] = Story(model, Timeline(monitor.settings.chunk_size))
+            del self._live[next(name for name, history in self._live.items() if not history.episodes)]
+        history = self._live[model] = ModelHistory(model, Timeline(monitor.settings.chunk_size))
         if rows_before:  # it made way earlier, and has been counted
-            story.timeline.chunks_tested = monitor.chunks_tested
+            history.timeline.chunks_tested = monitor.chunks_tested
         else:
             self.models += 1
         if len(self.first) < MOST_DRAWN_MODELS:
-            story.keep_for_drawing(monitor, len(self.names))
-            self.first.append(story)
-        return story
+            history.keep_for_drawing(monitor, len(self.names))
+            self.first.append(history)
+        return history
 
-    def _start_episode(self, story: Story, monitor: Monitor, event: Event) -> None:
+    def _start_episode(self, history: ModelHistory, monitor: Monitor, event: Event) -> None:
         self.episodes += 1
         if self.episodes > MOST_EPISODES:
             return
         evidence = monitor.evidence(event)
-        if not story.episodes:
-            self.drifted.append(story)
-            if len(self.drifted) <= MOST_DRAWN_MODELS and story.sample is None:
-                story.keep_for_drawing(monitor, len(self.names))
-                if story.sample is not None and evidence is not None:
-                    story.sample.add(evidence.before)
+        if not history.episodes:
+            self.drifted.append(history)
+            if len(self.drifted) <= MOST_DRAWN_MODELS and history.sample is None:
+                history.keep_for_drawing(monitor, len(self.names))
+                if history.sample is not None and evidence is not None:
+                    history.sample.add(evidence.before)
         comparison = None
         if evidence is not None and self._drawn_episodes < MOST_DRAWN_EPISODES:
             comparison = compare(event, evidence, monitor, self.names)
             self._drawn_episodes += comparison is not None
-        story.episodes[event.episode] = Episode(event, comparison)
+        history.episodes[event.episode] = ReportedEpisode(event, comparison)

@@ -35,7 +35,7 @@ def assemble(records: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[str, list
         yield name, list(parts)
 
 
-class Blobs:
+class BlobStore:
     """Knows what the topic holds for one owner, and queues the records that change it."""
 
     def __init__(self, part_size: int) -> None:

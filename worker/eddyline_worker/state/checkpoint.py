@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from itertools import chain, count, takewhile
 from typing import NamedTuple
 
-from eddyline_worker.models import Model, Models
-from eddyline_worker.pipeline import Lesson, Output
+from eddyline_worker.engine.effects import Effects, ModelUpdate
+from eddyline_worker.engine.models import Model, Models
 from eddyline_worker.state import contents, journal
-from eddyline_worker.state.blobs import Blobs, Record
+from eddyline_worker.state.blobs import BlobStore, Record
 from eddyline_worker.state.contents import Head
 
 # The journal may weigh this much of the snapshots. More would slow a restore; less would write more.
@@ -27,7 +27,7 @@ class StoredEntry(NamedTuple):
 
 
 class Checkpoint:
-    def __init__(self, shard: int, head: Head, models: Models, blobs: Blobs) -> None:
+    def __init__(self, shard: int, head: Head, models: Models, blobs: BlobStore) -> None:
         self.shard, self.head, self.models, self.blobs = shard, head, models, blobs
         self.last_snapshot_time = time.time()
         self._entries: deque[StoredEntry] = deque()
@@ -57,33 +57,33 @@ class Checkpoint:
     def needs_journal(self) -> bool:
         return bool(self._first_needed)
 
-    def write(self, output: Output, steered: Iterable[Model] = (), everything: bool = False) -> list[Record]:
+    def write(self, effects: Effects, everything: bool = False) -> list[Record]:
         """The records that make the topic match the models. The head comes last."""
-        for model in output.ended:
+        for model in effects.ended:
             self._forget(model)
-        lessons = [lesson for lesson in output.lessons if self._lives(lesson.model)]
+        updates = [update for update in effects.updates if self._lives(update.model)]
         number = self._entries[-1].number + 1 if self._entries else 0
-        self._note(lessons, number)
+        self._note(updates, number)
         # The journal holds only rows, so it can stand in neither for a command nor for a first snapshot.
-        unsaved = (lesson.model for lesson in lessons if lesson.model not in self._revisions)
-        for model in chain(filter(self._lives, steered), unsaved):
+        unsaved = (update.model for update in updates if update.model not in self._revisions)
+        for model in chain(filter(self._lives, effects.steered), unsaved):
             self._snapshot(model)
-        entry_size = journal.estimate_size(lessons)
+        entry_size = journal.estimate_size(updates)
         due = [*self._first_needed] if everything else [*self._revised, *self._outweighed(entry_size, number)]
         self._snapshot_within(due, SNAPSHOT_BYTES_PER_TRANSACTION + 3 * entry_size)
         self._trim_journal()
-        self._append([lesson for lesson in lessons if lesson.model in self._first_needed], number)
+        self._append([update for update in updates if update.model in self._first_needed], number)
         return self.blobs.take_records() + self._head_records()
 
     def _lives(self, model: Model) -> bool:
         return self.models.by_name.get(model.name) is model
 
-    def _note(self, lessons: list[Lesson], number: int) -> None:
-        for lesson in lessons:
-            self._first_needed.setdefault(lesson.model, number)
+    def _note(self, updates: list[ModelUpdate], number: int) -> None:
+        for update in updates:
+            self._first_needed.setdefault(update.model, number)
             # An id or an episode that readers have seen should not hang on a replay by other code.
-            if lesson.model.monitor.revision != self._revisions.get(lesson.model):
-                self._revised[lesson.model] = None
+            if update.model.monitor.revision != self._revisions.get(update.model):
+                self._revised[update.model] = None
 
     def _outweighed(self, entry_size: int, number: int) -> Iterable[Model]:
         """The models that hold on to entries which the journal has no room for."""
@@ -124,13 +124,13 @@ class Checkpoint:
             self._journal_size -= entry.size
             self._freed_names.append(entry.name)
 
-    def _append(self, lessons: list[Lesson], number: int) -> None:
-        if not lessons:
+    def _append(self, updates: list[ModelUpdate], number: int) -> None:
+        if not updates:
             return
         name = None
         while name is None or name in self.blobs:
             name = self._freed_names.pop() if self._freed_names else next(self._unused_names)
-        blob = journal.pack_entry(number, lessons)
+        blob = journal.pack_entry(number, updates)
         self.blobs.put(name, blob)
         self._entries.append(StoredEntry(number, name, len(blob)))
         self._journal_size += len(blob)

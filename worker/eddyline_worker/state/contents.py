@@ -15,12 +15,12 @@ from msgspec import Meta, Struct
 
 from eddyline import storage
 from eddyline.monitor import Monitor
+from eddyline_worker.config.input_settings import InputSettings
+from eddyline_worker.config.settings import ModelShape
+from eddyline_worker.engine.models import Model
+from eddyline_worker.engine.record_clock import RecordClock
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.layout import Layout
-from eddyline_worker.inputs.options import InputSettings
-from eddyline_worker.models import Model
-from eddyline_worker.record_clock import RecordClock
-from eddyline_worker.settings import ModelShape
 from eddyline_worker.state.blobs import Record, part_key
 
 MANIFEST = "manifest"

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from eddyline.storage import require
-from eddyline_worker.models import EventMessage, Models
+from eddyline_worker.engine.models import ModelEvent, Models
 from eddyline_worker.state import contents, journal
-from eddyline_worker.state.blobs import Blobs, assemble
+from eddyline_worker.state.blobs import BlobStore, assemble
 from eddyline_worker.state.checkpoint import Checkpoint, StoredEntry
 from eddyline_worker.state.contents import Head, Manifest
 
 
 class Loaded(NamedTuple):
     checkpoint: Checkpoint
-    unpublished: list[EventMessage]
+    unpublished: list[ModelEvent]
 
 
 def load_shard(
@@ -21,15 +21,15 @@ def load_shard(
     manifest: Manifest,
     shard: int,
     head: Head,
-    blobs: Blobs,
-    pulse: Callable[[], None] = lambda: None,
+    blobs: BlobStore,
+    beat: Callable[[], None] = lambda: None,
     only: str | None = None,
 ) -> Loaded:
     """The records come in the order written, so a model's snapshot precedes the entries that it needs."""
-    models = Models(manifest.group, next_epoch=head.next_epoch, clock=head.clock)
-    replayer, entries = journal.Replayer(models, pulse), []
+    models = Models(next_epoch=head.next_epoch, clock=head.clock)
+    replayer, entries = journal.Replayer(models, beat), []
     for name, parts in assemble(records):
-        pulse()
+        beat()
         blobs.remember(name, parts)
         model_name = name.removeprefix(contents.model_prefix(shard))
         if model_name == name:

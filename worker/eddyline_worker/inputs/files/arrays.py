@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from eddyline_worker.config.input_settings import FileSettings, InputSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.files.blocks import Block, ColumnBlock, MessageBlock
 from eddyline_worker.inputs.layout import BARE
 from eddyline_worker.inputs.limits import MAX_FEATURES
-from eddyline_worker.inputs.options import FileSettings, InputSettings
 
 BLOCK_VALUES = 2**18
 

@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 
 from eddyline.arrays import Floats
 from eddyline_worker.errors import UsageError
+from eddyline_worker.inputs.batch import BadInput, Batch, Payload, Reject
 from eddyline_worker.inputs.decoder import Decoder
 from eddyline_worker.inputs.documents import parse_json
 from eddyline_worker.inputs.layout import Field, Path, listing
 from eddyline_worker.inputs.quick import Columns, other_paths
 from eddyline_worker.inputs.records import lookup, path_in
-from eddyline_worker.inputs.rows import BadInput, Decoded, Payload, Reject
 from eddyline_worker.inputs.values import as_key
 
 # An infinite value sends its row to the careful reader, which finds the real fault, if there is one.
@@ -35,7 +35,7 @@ class Block(ABC):
         """What `feed` sends for these rows, or for all."""
 
     @abstractmethod
-    def decode(self, decoder: Decoder) -> Decoded: ...
+    def decode(self, decoder: Decoder) -> Batch: ...
 
 
 class MessageBlock(Block):
@@ -55,7 +55,7 @@ class MessageBlock(Block):
         wanted = range(len(self)) if rows is None else rows
         return [Payload(self._keys[row] if self._keys else None, self._values[row]) for row in wanted]
 
-    def decode(self, decoder: Decoder) -> Decoded:
+    def decode(self, decoder: Decoder) -> Batch:
         decoded = decoder.complete(decoder.read_quickly(self._values), len(self), self.messages)
         return _with_keys(decoded, self._keys)
 
@@ -67,7 +67,7 @@ class BrokenRow(MessageBlock):
         super().__init__([msgspec.json.encode(text)])
         self._detail = detail
 
-    def decode(self, decoder: Decoder) -> Decoded:
+    def decode(self, decoder: Decoder) -> Batch:
         decoded = decoder.complete(None, 0, self.messages)
         decoded.messages, decoded.rejects = 1, [Reject(0, "wrong_shape", self._detail)]
         return decoded
@@ -114,7 +114,7 @@ class ColumnBlock(Block):
         records = (dict(zip(names, row, strict=True)) for row in zip(*map(self.cells, names), strict=True))
         return list(map(Payload, self._keys() or [None] * len(self), map(_encode, records)))
 
-    def decode(self, decoder: Decoder) -> Decoded:
+    def decode(self, decoder: Decoder) -> Batch:
         blocks = [self.numbers(field).T for field in decoder.layout.fields]
         values = np.ascontiguousarray(np.concatenate(blocks).T)
         others = {path: self._at(path) for path in other_paths(decoder.layout)}
@@ -170,7 +170,7 @@ def _key_in(data: bytes, key_field: str) -> bytes | None:
     return as_key(lookup(document, path_in(document, key_field))) if isinstance(document, dict) else None
 
 
-def _with_keys(decoded: Decoded, keys: list[bytes | None] | None) -> Decoded:
+def _with_keys(decoded: Batch, keys: list[bytes | None] | None) -> Batch:
     if keys is not None:
         decoded.keys = [keys[source] for source in decoded.sources.tolist()]
     return decoded

@@ -8,11 +8,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from eddyline_worker.config.input_settings import FileSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.files.numerals import decimal_mark, is_missing, looks_numeric
 from eddyline_worker.inputs.layout import listing
 from eddyline_worker.inputs.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
-from eddyline_worker.inputs.options import FileSettings
 
 STUDIED_ROWS = 1000
 SEPARATORS = "\t;|,"  # commas come last, so that they lose a tie: they may be decimal marks

@@ -17,13 +17,13 @@ import pyarrow as pa
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from eddyline_worker.config.input_settings import FileSettings, InputSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.files.arrays import read_npy, read_parquet
 from eddyline_worker.inputs.files.blocks import Block, MessageBlock
 from eddyline_worker.inputs.files.text import read_text_table
 from eddyline_worker.inputs.layout import listing
 from eddyline_worker.inputs.limits import MAX_MESSAGE_BYTES
-from eddyline_worker.inputs.options import FileSettings, InputSettings
 
 UNSUPPORTED = {
     b"PK\x03\x04": "a zip archive, workbook or .npz; save the table as CSV, or the array with numpy.save",

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 
+from eddyline_worker.config.input_settings import FileSettings, InputSettings, RegistrySettings
 from eddyline_worker.errors import UsageError
+from eddyline_worker.inputs.batch import Batch, Payload
 from eddyline_worker.inputs.decoder import Decoder
 from eddyline_worker.inputs.files.blocks import Block
 from eddyline_worker.inputs.files.source import read_blocks
 from eddyline_worker.inputs.infer import SAMPLE_SIZE, settle
 from eddyline_worker.inputs.layout import Layout, listing
-from eddyline_worker.inputs.options import FileSettings, InputSettings, RegistrySettings
-from eddyline_worker.inputs.rows import Decoded, Payload
 from eddyline_worker.inputs.sample import Unsettled
 
 SEARCHED_ROWS = 100_000  # how far to look for rows that pass --filter
@@ -25,7 +25,7 @@ class Table:
         self._rest = blocks
         self.layout = self._infer()
 
-    def batches(self) -> Iterator[Decoded]:
+    def batches(self) -> Iterator[Batch]:
         decoder = Decoder(self.layout, self._settings, RegistrySettings())
         head, self._head = self._head, []
         for block in chain(head, self._rest):

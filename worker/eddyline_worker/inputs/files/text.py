@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from eddyline.arrays import Floats
+from eddyline_worker.config.input_settings import FileSettings, InputSettings
 from eddyline_worker.errors import UsageError
+from eddyline_worker.inputs.batch import BadInput
 from eddyline_worker.inputs.documents import parse_json
 from eddyline_worker.inputs.files.blocks import UNREAD, Block, BrokenRow, ColumnBlock, floats
 from eddyline_worker.inputs.files.dialect import Dialect, find_dialect
 from eddyline_worker.inputs.files.numerals import is_missing, looks_numeric, parse_numbers
 from eddyline_worker.inputs.layout import USUAL_IDS, Field
-from eddyline_worker.inputs.options import FileSettings, InputSettings
-from eddyline_worker.inputs.rows import BadInput
 
 BLOCK_BYTES = 2**21
 UNCLOSED_QUOTE = f"a quote is never closed, or a row is over the limit of {BLOCK_BYTES >> 20} MiB"

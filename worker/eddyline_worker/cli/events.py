@@ -1,0 +1,38 @@
+"""`eddyline events`: follows the drift events."""
+
+from collections.abc import Generator
+from contextlib import closing
+from datetime import UTC, datetime
+
+import msgspec
+from confluent_kafka import OFFSET_BEGINNING, Message
+
+from eddyline_worker.config.settings import Connection, Follow, Group, OutputTopics
+from eddyline_worker.kafka.client.admin import Admin, connect
+from eddyline_worker.kafka.client.scan import follow, scan
+from eddyline_worker.outputs.events import describe_event
+from eddyline_worker.telemetry.logs import log, printable
+
+
+def events(job: Follow, connection: Connection, group: Group, outputs: OutputTopics) -> None:
+    admin = connect(connection, group.group)
+    with closing(_read(admin, outputs.events_topic, job.follow)) as stream:
+        for message in stream:
+            try:
+                event = msgspec.json.decode(message.value() or b"")
+                line = describe_event(event)
+            except (ValueError, LookupError, TypeError):
+                log.warning("the message at offset %s is not a drift event", message.offset())
+                continue
+            when = datetime.fromtimestamp(message.timestamp()[1] / 1000, UTC)
+            readable = f"{when:%Y-%m-%d %H:%M:%SZ}  {printable(line)}"
+            print(msgspec.json.encode(event).decode() if job.json else readable, flush=True)
+
+
+def _read(admin: Admin, topic: str, for_ever: bool) -> Generator[Message, None, None]:
+    partitions = range(admin.require(topic).partitions)
+    if for_ever:
+        yield from follow(admin.clients, topic, dict.fromkeys(partitions, OFFSET_BEGINNING))
+    else:
+        for partition, end in admin.stable_ends(topic, partitions).items():
+            yield from scan(admin.clients, topic, partition, end)

@@ -1,0 +1,133 @@
+"""`eddyline inspect`: lists the models, or shows one."""
+
+import json
+from typing import Any
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+
+from eddyline_worker.config.settings import Connection, Group, Inspect
+from eddyline_worker.engine.models import Model, ModelEvent
+from eddyline_worker.errors import UsageError
+from eddyline_worker.kafka.client.admin import connect
+from eddyline_worker.kafka.recovery.read_models import StoredShard, find_model, read_models, topics_with_state
+from eddyline_worker.outputs.events import describe_event, event_message
+from eddyline_worker.telemetry.logs import printable
+
+_FEATURES_SHOWN = 8
+_CHANGES_SHOWN = 10
+
+Facts = dict[str, Any]
+
+
+def inspect(job: Inspect, connection: Connection, group: Group) -> None:
+    admin = connect(connection, group.group)
+    facts: Facts | list[Facts]
+    if job.model:
+        shard = find_model(admin, job.model)
+        facts = _details(shard.checkpoint.models.by_name[job.model], shard)
+    else:
+        topics = topics_with_state(admin)
+        for topic in set(job.topic).difference(topics):
+            raise UsageError(f"the group {group.group} has no models for the topic {topic}")
+        shards = (shard for topic in job.topic or topics for shard in read_models(admin, topic))
+        listed = (
+            _outline(model, shard) for shard in shards for model in shard.checkpoint.models.by_name.values()
+        )
+        facts = sorted(listed, key=lambda outline: outline["model"])
+    if job.json:
+        print(json.dumps(json.loads(msgspec.json.encode(facts)), indent=2))
+    elif isinstance(facts, dict):
+        _show_model(facts)
+    else:
+        _show_list(facts, group.group)
+
+
+def _outline(model: Model, shard: StoredShard) -> Facts:
+    status, clusterer = model.monitor.status(), model.monitor.clusterer
+    return {
+        "model": model.name,
+        "epoch": model.epoch,
+        "phase": status.phase,
+        "warmup": status.warmup,
+        "pinned": status.pinned,
+        "seq": model.monitor.rows_seen,
+        "offsets": shard.checkpoint.head.offsets,
+        "chunks_tested": model.monitor.chunks_tested,
+        "n_nodes": clusterer.n_nodes if clusterer else 0,
+        "n_clusters": clusterer.n_clusters if clusterer else 0,
+        "open_episodes": [
+            event_message(shard.manifest.group, ModelEvent(model.name, model.epoch, event))
+            for event in status.open_episodes
+        ],
+    }
+
+
+def _details(model: Model, shard: StoredShard) -> Facts:
+    features, clusterer = shard.manifest.layout.names, model.monitor.clusterer
+    clusters = [
+        {
+            "id": summary.id,
+            "n_nodes": summary.n_nodes,
+            "share": summary.share,
+            "centre": dict(zip(features, summary.centre.tolist(), strict=True)),
+            "spread": dict(zip(features, summary.spread.tolist(), strict=True)),
+        }
+        for summary in (clusterer.summaries() if clusterer else [])
+    ]
+    lineage = [change._asdict() for change in clusterer.lineage] if clusterer else []
+    more = {"settings": shard.manifest.shape, "features": features, "clusters": clusters, "lineage": lineage}
+    return _outline(model, shard) | more
+
+
+def _phase(facts: Facts) -> str:
+    progress = "" if facts["phase"] == "watching" else f" {facts['warmup']:.0%}"
+    return f"{facts['phase']}{progress}{', pinned' if facts['pinned'] else ''}"
+
+
+def _show_list(models: list[Facts], group: str) -> None:
+    if not models:
+        print(f"The group {group} has no models yet.")
+        return
+    rows = [
+        [m["model"], m["epoch"], _phase(m), m["seq"], m["n_clusters"], len(m["open_episodes"])]
+        for m in models
+    ]
+    _print_table(["model", "epoch", "phase", "rows", "clusters", "open episodes"], rows)
+
+
+def _show_model(facts: Facts) -> None:
+    offsets = ", ".join(f"partition {p} offset {offset}" for p, offset in facts["offsets"].items())
+    print(printable(f"{facts['model']}, epoch {facts['epoch']}: {_phase(facts)}"))
+    print(f"Next: seq {facts['seq']}; {offsets}")
+    print(
+        f"{facts['n_nodes']} nodes, {facts['n_clusters']} clusters, {facts['chunks_tested']} chunks tested\n"
+    )
+    shown = facts["features"][:_FEATURES_SHOWN]
+    rows = [
+        [c["id"], f"{c['share']:.1%}", *(f"{c['centre'][f]:.5g} ± {c['spread'][f]:.2g}" for f in shown)]
+        for c in facts["clusters"]
+    ]
+    _print_table(["cluster", "share", *shown], rows)
+    if len(shown) < len(facts["features"]):
+        print(f"--json has all {len(facts['features'])} features.")
+    print("\nLatest lineage:" if facts["lineage"] else "\nNo lineage yet.")
+    for change in facts["lineage"][-_CHANGES_SHOWN:]:
+        other = (
+            ""
+            if change["other"] is None
+            else f" {'into' if change['kind'] == 'merged' else 'from'} {change['other']}"
+        )
+        print(printable(f"  seq {change['seq']}: cluster {change['cluster']} {change['kind']}{other}"))
+    print("\nOpen episodes:" if facts["open_episodes"] else "\nNo open episodes.")
+    for event in facts["open_episodes"]:
+        print(printable(f"  episode {event['episode']}: {describe_event(event)}"))
+
+
+def _print_table(columns: list[str], rows: list[list[Any]]) -> None:
+    table = Table(*map(printable, columns), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    # So wide that no name is cut short: people copy them into other commands.
+    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)

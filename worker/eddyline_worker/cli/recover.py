@@ -1,0 +1,12 @@
+"""`eddyline recover`: repairs state that a worker refused."""
+
+from eddyline_worker.config.settings import Connection, Group, OutputTopics, Recover
+from eddyline_worker.kafka.client.admin import connect
+from eddyline_worker.kafka.recovery.repair import recover_topic
+
+
+def recover(job: Recover, connection: Connection, group: Group, outputs: OutputTopics) -> None:
+    offsets = recover_topic(connect(connection, group.group), job.topic, job.action, outputs.events_topic)
+    places = ", ".join(f"{partition} at {offset}" for partition, offset in offsets.items())
+    models = "new models" if job.action == "start-over" else "the same models"
+    print(f"Done. Start the workers: they will read {job.topic} partition {places}, with {models}.")

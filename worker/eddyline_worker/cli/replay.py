@@ -1,0 +1,185 @@
+"""`eddyline replay`: the worker's decoding and models on a file, with no broker."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from eddyline_worker.config.input_settings import FileSettings, InputSettings
+from eddyline_worker.config.settings import Group, ModelPolicy, ModelShape, Replay, check_models
+from eddyline_worker.engine.effects import Effects
+from eddyline_worker.engine.engine import Engine
+from eddyline_worker.engine.models import Models
+from eddyline_worker.engine.monitors import monitor_maker
+from eddyline_worker.errors import EddylineError, UsageError
+from eddyline_worker.inputs.batch import Batch, Reject
+from eddyline_worker.inputs.files import Table, open_table
+from eddyline_worker.outputs.assignments import encode_assignments
+from eddyline_worker.outputs.events import describe_event, event_message
+from eddyline_worker.report import ReplayReport
+from eddyline_worker.telemetry.logs import log, printable
+
+_REJECTS_LOGGED = 5
+
+
+def replay(
+    job: Replay,
+    group: Group,
+    shape: ModelShape,
+    policy: ModelPolicy,
+    inputs: InputSettings,
+    files: FileSettings,
+) -> None:
+    check_models(shape, policy)
+    if shape.model_per == "key" and not files.key_field:
+        raise UsageError("--model-per key needs --key-field, to say which column is the key")
+    _check_paths(job, policy)
+    with ExitStack() as stack:
+        table = stack.enter_context(open_table(job.file, inputs, files))
+        log.info("%s", table.layout.describe())
+        topic = job.topic or ("features" if job.file == "-" else Path(job.file).name.split(".")[0])
+        new_monitor = monitor_maker(shape, policy, table.layout)
+        engine = Engine(topic, 0, shape.model_per, policy, Models(), new_monitor)
+        report = _start_report(job, table, engine)
+        results = _Results(job, group.group, stack)
+        # The report follows a model chunk by chunk.
+        step = shape.chunk_size if report else None
+        batches = table.batches()
+        # Not from a pipe: a read that blocks would keep the process from stopping.
+        if Path(job.file).is_file() and job.file != "-":
+            batches = _read_ahead(batches, stack.enter_context(ThreadPoolExecutor(1)))
+        first_offset = 0
+        for batch in batches:
+            batch.offsets = first_offset + batch.sources
+            results.add(first_offset, [engine.process(part) for part in _split(batch, step)])
+            first_offset += batch.messages
+    if report and job.report:
+        from eddyline_worker.report.page import write_page  # its libraries are an extra, and slow to import
+
+        write_page(report, job.report)
+    results.conclude()
+    _explain_short(engine.models, shape)
+
+
+def _check_paths(job: Replay, policy: ModelPolicy) -> None:
+    written = [Path(p) for p in (job.assignments, job.events, job.dead_letters, job.report) if p and p != "-"]
+    taken = {Path(path).resolve() for path in (job.file, policy.reference_file) if path}
+    for path in written:
+        if not path.parent.is_dir():
+            raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+        if path.resolve() in taken and not path.is_char_device():
+            raise UsageError(f"{path} is named twice, and would be overwritten")
+        taken.add(path.resolve())
+
+
+def _start_report(job: Replay, table: Table, engine: Engine) -> ReplayReport | None:
+    if not job.report:
+        return None
+    report = ReplayReport(table.layout.names, Path(job.file).name)
+    engine.on_update = lambda it: report.observe(it.model.name, it.model.monitor, it.values, it.result)
+    return report
+
+
+def _read_ahead(batches: Iterator[Batch], reader: ThreadPoolExecutor) -> Iterator[Batch]:
+    """Reading a batch takes about as long as learning one, so a second core does it meanwhile."""
+    coming = reader.submit(next, batches, None)
+    while (batch := coming.result()) is not None:
+        coming = reader.submit(next, batches, None)
+        yield batch
+
+
+def _write_behind(write: Callable[[bytes], object], stack: ExitStack) -> Callable[[bytes], object]:
+    """Likewise, one block at a time. A failure is raised by the next write, or as the stack closes."""
+    writer = stack.enter_context(ThreadPoolExecutor(1))
+    going = writer.submit(write, b"")
+
+    def write_next(data: bytes) -> None:
+        nonlocal going
+        going.result()
+        going = writer.submit(write, data)
+
+    stack.callback(write_next, b"")
+    return write_next
+
+
+def _split(batch: Batch, step: int | None) -> Iterator[Batch]:
+    """Parts of at most `step` rows. The first has the rejects and skips."""
+    if step is None:
+        yield batch
+        return
+    for at in range(0, max(1, len(batch)), step):
+        part = batch.take(np.arange(at, min(at + step, len(batch))))
+        yield replace(part, rejects=[], skipped=Counter()) if at else part
+
+
+class _Results:
+    """Writes what the engine gives, and sums it up at the end."""
+
+    def __init__(self, job: Replay, group: str, stack: ExitStack) -> None:
+        self._group = group
+        paths = job.assignments, job.events, job.dead_letters
+        self._assignments, self._events, self._dead_letters = (_writer(path, stack) for path in paths)
+        if job.assignments not in (None, "-"):
+            self._assignments = _write_behind(self._assignments, stack)
+        self._show_events = "-" not in paths
+        self._counts: Counter[str] = Counter()
+        self._skipped: Counter[str] = Counter()
+
+    def add(self, first_offset: int, parts: list[Effects]) -> None:
+        for reject in sorted((r for effects in parts for r in effects.batch.rejects), key=lambda r: r.source):
+            self._reject(first_offset + reject.source, reject)
+        for effects in parts:
+            self._skipped += effects.batch.skipped
+            self._counts.update(
+                rows=len(effects.batch), chunks=effects.chunks_tested, events=len(effects.events)
+            )
+            self._assignments(encode_assignments(self._group, effects))
+            for event in effects.events:
+                message = event_message(self._group, event)
+                self._events(msgspec.json.encode(message) + b"\n")
+                if self._show_events:
+                    print(printable(describe_event(message)))
+
+    def _reject(self, offset: int, reject: Reject) -> None:
+        self._counts["rejects"] += 1
+        line = {"offset": offset, "row": reject.row, "reason": reject.reason, "detail": reject.detail}
+        self._dead_letters(msgspec.json.encode(line) + b"\n")
+        if self._counts["rejects"] <= _REJECTS_LOGGED:
+            log.warning("the row at offset %d was rejected as %s: %s", offset, reject.reason, reject.detail)
+
+    def conclude(self) -> None:
+        counts = self._counts
+        skipped = "".join(f", {count:,} skipped ({why})" for why, count in self._skipped.items())
+        summary = f"{counts['rows']:,} rows assigned, {counts['rejects']:,} rejected{skipped}"
+        if not counts["rows"]:
+            raise EddylineError(f"no row could be used: {summary}")
+        log.info("%s; %s", summary, f"{counts['chunks']:,} chunks tested, {counts['events']:,} drift events")
+        if counts["rejects"] > _REJECTS_LOGGED:
+            log.warning("--dead-letters FILE lists every rejected row with its reason")
+
+
+def _explain_short(models: Models, shape: ModelShape) -> None:
+    monitors = [model.monitor for model in models.by_name.values()]
+    if short := [monitor.rows_seen for monitor in monitors if not monitor.chunks_tested]:
+        subject = "the file is" if len(monitors) == 1 else f"{len(short)} of {len(monitors)} models are"
+        reference, chunk = max(50, max(short) // 3), max(10, max(short) // 12)
+        needed = f"{shape.reference_size:,} rows for the reference and {shape.chunk_size:,} for a chunk"
+        fits = reference + chunk <= max(short)
+        advice = (
+            f"try --reference-size {reference} --chunk-size {chunk}"
+            if fits
+            else "even the least --reference-size needs 60"
+        )
+        log.warning("%s too short to test for drift, which takes %s; %s", subject, needed, advice)
+
+
+def _writer(path: str | None, stack: ExitStack) -> Callable[[bytes], object]:
+    if path is None:
+        return lambda _: None
+    return sys.stdout.buffer.write if path == "-" else stack.enter_context(Path(path).open("wb")).write

@@ -1,0 +1,48 @@
+"""`eddyline reset`, `pin` and `accept`: send a command to a model's owner, and wait for the answer."""
+
+import uuid
+from functools import partial
+
+import msgspec
+
+from eddyline_worker.config.settings import Connection, Group, Steer
+from eddyline_worker.engine import steering
+from eddyline_worker.errors import EddylineError
+from eddyline_worker.kafka.client.admin import connect
+from eddyline_worker.kafka.client.publisher import Publisher
+from eddyline_worker.kafka.client.scan import follow
+from eddyline_worker.kafka.client.topics import ensure_command_topic
+from eddyline_worker.kafka.recovery.read_models import find_model
+from eddyline_worker.telemetry.logs import printable
+
+
+class StillQueuedError(EddylineError):
+    exit_code = 3
+
+
+def steer(action: steering.Action, job: Steer, connection: Connection, group: Group) -> None:
+    admin = connect(connection, group.group)
+    manifest, checkpoint = find_model(admin, job.model)
+    epoch = checkpoint.models.by_name[job.model].epoch
+    command = steering.Command(uuid.uuid4().hex, action, job.model, epoch, checkpoint.shard)
+    topic = ensure_command_topic(admin, manifest.topic)
+    before = admin.ends(topic, [0])
+    publisher = Publisher(admin.clients, topic, partition=0)
+    publisher.send([(command.id.encode(), msgspec.json.encode(command))])
+    publisher.flush()
+    for message in follow(admin.clients, topic, before, job.wait):
+        answer = steering.decode(message.value())
+        if isinstance(answer, steering.Answer) and answer.id == command.id:
+            if not answer.applied:
+                raise EddylineError(f"{action} did not take effect on {job.model}: {answer.detail}")
+            print(printable(f"{action} took effect on {job.model} {answer.detail}"))
+            return
+    raise StillQueuedError(
+        f"no worker answered in {job.wait:g} s, so {action} has not taken effect yet; it stays queued, "
+        f"and is applied once when a worker has {job.model}"
+    )
+
+
+reset = partial(steer, "reset")
+pin = partial(steer, "pin")
+accept = partial(steer, "accept")

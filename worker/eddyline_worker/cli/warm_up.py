@@ -1,0 +1,29 @@
+"""`eddyline warm-up`: fills numba's cache, so that later starts are quick."""
+
+import numpy as np
+
+from eddyline.monitor import Monitor
+from eddyline_worker.config.settings import ModelPolicy
+from eddyline_worker.engine.engine import Engine
+from eddyline_worker.engine.models import Models
+from eddyline_worker.inputs.batch import Batch
+from eddyline_worker.outputs.assignments import encode_assignments
+
+
+def compile_kernels(variant: str) -> None:
+    """Take a small model through a reference, a drift, a missing value and a restart."""
+    rows = np.random.default_rng(0).normal(size=(1500, 2))
+    rows[::3] += 10
+    rows[1000:] += 4
+    rows[900, 0] = np.nan
+    monitor = Monitor(chunk_size=100, reference_size=400, variant=variant)
+    engine = Engine("", 0, "topic", ModelPolicy(), Models(), lambda: monitor)
+    encode_assignments("", engine.process(Batch.of(rows)))
+    Monitor.from_bytes(monitor.to_bytes()).status()
+
+
+def warm_up() -> None:
+    for variant in ("default", "paper"):
+        compile_kernels(variant)
+    # Wide rows have kernels of their own.
+    Monitor(reference_size=500).update(np.random.default_rng(0).normal(size=(3000, 40)))

@@ -1,0 +1,151 @@
+"""Every setting, declared once. Each field is a --flag, an EDDYLINE_* variable and a TOML key.
+
+The settings for reading input are in `input_settings.py`.
+"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from eddyline_worker.errors import UsageError
+
+Scope = Literal["topic", "partition", "key"]
+
+# What Kafka allows in a topic's name. The group is part of one.
+KafkaName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")]
+POSITIONAL = {"positional": True}
+# The worker's EDDYLINE_BROKERS must not send the demo's made-up rows to a real cluster.
+FLAG_ONLY = {"flag_only": True}
+
+
+class LogSettings(Struct, frozen=True, kw_only=True):
+    log_format: Annotated[Literal["text", "json"], Meta(description="how log lines are written")] = "text"
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Meta(description="the least level that is logged")
+    ] = "info"
+
+
+class Connection(Struct, frozen=True, kw_only=True):
+    brokers: Annotated[str, Meta(min_length=1, description="Kafka bootstrap servers, as host:port,...")]
+    kafka: Annotated[dict[str, str], Meta(description="a librdkafka property for every client")] = {}
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    group: Annotated[KafkaName, Meta(description="the consumer group")] = "eddyline"
+
+
+class OutputTopics(Struct, frozen=True, kw_only=True):
+    assignments_topic: Annotated[KafkaName, Meta(description="gets a cluster per vector")] = (
+        "cluster-assignments"
+    )
+    events_topic: Annotated[KafkaName, Meta(description="gets the drift events")] = "drift-events"
+    dead_letters_topic: Annotated[KafkaName, Meta(description="gets rejected input")] = "dead-letters"
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        return self.assignments_topic, self.events_topic, self.dead_letters_topic
+
+
+class ModelShape(Struct, frozen=True, kw_only=True):
+    """The settings that shape a model's state, and so are frozen per group and topic."""
+
+    model_per: Annotated[Scope, Meta(description="what gets a model of its own")] = "topic"
+    chunk_size: Annotated[int, Meta(ge=10, le=100_000, description="rows per drift test")] = 500
+    reference_size: Annotated[int, Meta(ge=50, le=100_000, description="rows that define normal")] = 2000
+    chunk_seconds: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        Meta(description="also close a chunk after this much record time"),
+    ] = None
+    variant: Annotated[
+        Literal["default", "paper"], Meta(description="paper runs both algorithms as published")
+    ] = "default"
+
+
+class ModelPolicy(Struct, frozen=True, kw_only=True):
+    """The settings that may change from one run to the next."""
+
+    false_event_rate: Annotated[
+        float,
+        Meta(gt=0, le=1000, description="false events to put up with per million rows; higher is quicker"),
+    ] = 0.1
+    reference_file: Annotated[
+        str | None, Meta(description="training rows that new models take as their pinned reference")
+    ] = None
+    expire_seconds: Annotated[
+        Annotated[float, Meta(gt=0, le=1e10)] | None,
+        Meta(description="drop a key's model after this much record time without a record"),
+    ] = None
+    max_models: Annotated[int, Meta(ge=1, description="the most key models per partition")] = 5000
+
+
+class Service(Struct, frozen=True, kw_only=True):
+    topic: Annotated[tuple[KafkaName, ...], Meta(min_length=1, description="a topic of vectors")]
+    commit_interval: Annotated[
+        float, Meta(ge=0.001, le=60, description="seconds between transactions when keeping up")
+    ] = 0.1
+    metrics_port: Annotated[
+        Annotated[int, Meta(ge=1, le=65535)] | None,
+        Meta(description="serve /metrics, /healthz and /readyz on this port"),
+    ] = None
+    metrics_host: Annotated[str, Meta(description="the address that they are served on")] = "127.0.0.1"
+
+
+class Replay(Struct, frozen=True, kw_only=True):
+    file: Annotated[str, Meta(description="the rows; - is standard input", extra=POSITIONAL)]
+    assignments: Annotated[str | None, Meta(description="write assignments here, as JSON Lines")] = None
+    events: Annotated[str | None, Meta(description="write drift events here, as JSON Lines")] = None
+    dead_letters: Annotated[str | None, Meta(description="list rejected rows here, as JSON Lines")] = None
+    report: Annotated[str | None, Meta(description="write an HTML report here")] = None
+    topic: Annotated[str | None, Meta(description="names the models; the file's name if not given")] = None
+
+
+class Feed(Struct, frozen=True, kw_only=True):
+    file: Annotated[str, Meta(description="the rows; - is standard input", extra=POSITIONAL)]
+    topic: Annotated[KafkaName, Meta(description="the topic to publish to, created if missing")]
+    partitions: Annotated[int, Meta(ge=1, description="how many partitions a new topic gets")] = 1
+    rate: Annotated[Annotated[float, Meta(gt=0)] | None, Meta(description="the most rows per second")] = None
+
+
+class Follow(Struct, frozen=True, kw_only=True):
+    json: Annotated[bool, Meta(description="print each message as it is")] = False
+    follow: Annotated[bool, Meta(description="wait for new events after the stored ones")] = True
+
+
+class Demo(Struct, frozen=True, kw_only=True):
+    brokers: Annotated[
+        str | None,
+        Meta(description="only feed a never-ending drifting stream to these brokers", extra=FLAG_ONLY),
+    ] = None
+    kafka: Annotated[dict[str, str], Meta(description="a librdkafka property for those brokers")] = {}
+    topic: Annotated[KafkaName, Meta(description="the topic to feed", extra=FLAG_ONLY)] = "features"
+
+
+class Inspect(Struct, frozen=True, kw_only=True):
+    model: Annotated[str | None, Meta(description="the model to show in full", extra=POSITIONAL)] = None
+    topic: Annotated[tuple[KafkaName, ...], Meta(description="list only this topic's models")] = ()
+    json: Annotated[bool, Meta(description="print JSON")] = False
+
+
+class Steer(Struct, frozen=True, kw_only=True):
+    model: Annotated[str, Meta(description="the model's name, as inspect lists it", extra=POSITIONAL)]
+    wait: Annotated[float, Meta(ge=0, description="seconds to wait for the worker's answer")] = 30
+
+
+class Recover(Struct, frozen=True, kw_only=True):
+    action: Annotated[
+        Literal["use-state-offsets", "use-group-offsets", "start-over"],
+        Meta(description="what to do; the worker's message says which fits", extra=POSITIONAL),
+    ]
+    topic: Annotated[KafkaName, Meta(description="the input topic")]
+
+
+def check_models(shape: ModelShape, policy: ModelPolicy) -> None:
+    if policy.expire_seconds and shape.model_per != "key":
+        raise UsageError("--expire-seconds needs --model-per key")
+    if policy.reference_file and not Path(policy.reference_file).is_file():
+        raise UsageError(f"--reference-file {policy.reference_file} is not a file")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,35 @@
+"""What the engine did with a batch: all that must be published or stored as a result."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from eddyline.arrays import Floats, Ints
+from eddyline.monitor import Result
+from eddyline_worker.engine.models import Model, ModelEvent
+from eddyline_worker.engine.refs import Ref
+from eddyline_worker.engine.steering import Answer
+from eddyline_worker.inputs.batch import Batch
+
+
+class ModelUpdate(NamedTuple):
+    """One call of a model's `Monitor.update`: its arguments and its result."""
+
+    model: Model
+    first_seq: int
+    values: Floats
+    times: Floats
+    refs: list[Ref]
+    result: Result
+
+
+@dataclass
+class Effects:
+    batch: Batch = field(default_factory=Batch.empty)  # the rows that were learned, and every reject
+    updates: list[ModelUpdate] = field(default_factory=list)
+    # Where the updates' rows, laid end to end, are in the batch. None if they are in its order.
+    order: Ints | None = None
+    events: list[ModelEvent] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    steered: list[Model] = field(default_factory=list)  # changed by a command
+    ended: list[Model] = field(default_factory=list)
+    chunks_tested: int = 0

@@ -1,0 +1,1 @@
+"""Kafka clients, and the plain requests that are made with them."""

@@ -1,0 +1,105 @@
+"""Creates the topics that the worker writes to, and checks those made beforehand."""
+
+import time
+from dataclasses import dataclass
+
+from eddyline_worker.config.settings import OutputTopics, Scope
+from eddyline_worker.engine import names
+from eddyline_worker.errors import EddylineError, TryLaterError, UsageError
+from eddyline_worker.kafka.client.admin import Admin, TopicInfo
+from eddyline_worker.telemetry.logs import log
+
+# Room for a key, our headers and Kafka's framing.
+_MARGIN = 8 << 10
+_SMALLEST_LIMIT = 64 << 10
+_LONGEST_NAME = 249
+_PATIENCE_SECONDS = 30
+
+# Only closed segments are compacted, so these keep the topic near the size of the live state.
+_SNAPSHOT_TUNING = {
+    "segment.bytes": str(64 << 20),
+    "segment.ms": "600000",
+    "min.cleanable.dirty.ratio": "0.2",
+    "delete.retention.ms": "3600000",
+}
+_DELETE = {"cleanup.policy": "delete"}
+
+
+@dataclass(frozen=True)
+class Topics:
+    outputs: OutputTopics
+    found: dict[str, TopicInfo]  # inputs, outputs and snapshots, as they were at the start
+    limits: dict[str, int]  # the most bytes that we put in one message
+
+    @property
+    def assignment_partitions(self) -> int:
+        return self.found[self.outputs.assignments_topic].partitions
+
+
+def prepare(admin: Admin, inputs: tuple[str, ...], outputs: OutputTopics, scope: Scope) -> Topics:
+    """Tries for a while, since a broker may be restarting, or may not have heard of a new topic yet."""
+    _check_names(admin.clients.group, inputs, outputs)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return _prepare(admin, inputs, outputs, scope)
+        except TryLaterError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+
+
+def _prepare(admin: Admin, inputs: tuple[str, ...], outputs: OutputTopics, scope: Scope) -> Topics:
+    group = admin.clients.group
+    found = {topic: admin.require(topic) for topic in inputs}
+    widest = max(info.partitions for info in found.values())
+    limits: dict[str, int] = {}
+
+    def add(topic: str, partitions: int, compacted: bool, wished: dict[str, str]) -> None:
+        found[topic] = admin.ensure(
+            topic, partitions, {"cleanup.policy": "compact"} if compacted else {}, wished
+        )
+        limits[topic] = _check(topic, admin.config(topic), compacted)
+
+    for topic in inputs:
+        shards = 1 if scope == "topic" else found[topic].partitions
+        add(names.snapshot_topic(group, topic), shards, True, _SNAPSHOT_TUNING)
+    add(outputs.assignments_topic, widest, False, _DELETE)
+    add(outputs.events_topic, 1, False, _DELETE)
+    # A dead letter is the input plus headers, so it needs more room than the input did.
+    add(outputs.dead_letters_topic, 1, False, _DELETE | {"max.message.bytes": str(4 << 20)})
+    for topic in inputs:
+        try:
+            ensure_command_topic(admin, topic)
+        except EddylineError as error:
+            log.warning("reset, pin and accept will not work yet: %s", error)
+    return Topics(outputs, found, limits)
+
+
+def ensure_command_topic(admin: Admin, topic: str) -> str:
+    name = names.command_topic(admin.clients.group, topic)
+    admin.ensure(name, 1, {}, _DELETE)
+    return name
+
+
+def _check_names(group: str, inputs: tuple[str, ...], outputs: OutputTopics) -> None:
+    every = [*inputs, *outputs.names]
+    for topic in every:
+        if every.count(topic) > 1:
+            raise UsageError(f"the topic {topic} is named twice among the inputs and outputs")
+    if any(len(names.snapshot_topic(group, topic)) > _LONGEST_NAME for topic in inputs):
+        raise UsageError("--group and --topic together are too long for the snapshot topic's name")
+
+
+def _check(topic: str, config: dict[str, str], compacted: bool) -> int:
+    policy, limit = config["cleanup.policy"], int(config["max.message.bytes"])
+    alter = f"run: kafka-configs.sh --bootstrap-server BROKERS --alter --topic {topic} --add-config"
+    if (policy != "compact") if compacted else ("compact" in policy):
+        harm = "delete the models" if compacted else "drop messages"
+        wanted = "compact" if compacted else "delete"
+        raise EddylineError(
+            f"{topic} has cleanup.policy={policy}, so Kafka would {harm}; {alter} cleanup.policy={wanted}"
+        )
+    if limit < _SMALLEST_LIMIT:
+        raise EddylineError(f"{topic} takes only {limit} bytes a message; {alter} max.message.bytes=1048588")
+    return limit - _MARGIN

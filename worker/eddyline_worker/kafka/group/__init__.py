@@ -1,0 +1,1 @@
+"""Membership of the consumer group, and the shards that come with it."""

@@ -1,0 +1,28 @@
+"""All that a worker has been asked to do, gathered from its settings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from eddyline.monitor import Monitor
+from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
+from eddyline_worker.config.settings import ModelPolicy, ModelShape, OutputTopics, Service
+from eddyline_worker.engine.monitors import monitor_maker
+from eddyline_worker.inputs.layout import Layout
+
+
+@dataclass(frozen=True)
+class Job:
+    group: str
+    service: Service
+    outputs: OutputTopics
+    shape: ModelShape
+    policy: ModelPolicy
+    inputs: InputSettings
+    registry: RegistrySettings
+    _makers: dict[Layout, Callable[[], Monitor]] = field(default_factory=dict)
+
+    def monitor_maker(self, layout: Layout) -> Callable[[], Monitor]:
+        """Kept, so that a reference file is learned once, not at each restore of each shard."""
+        if layout not in self._makers:
+            self._makers[layout] = monitor_maker(self.shape, self.policy, layout)
+        return self._makers[layout]

@@ -1,0 +1,1 @@
+"""Reads the input topics and the command topics."""

@@ -1,0 +1,90 @@
+"""Mixes a topic's partitions by record time.
+
+Kafka delivers a backlog a megabyte of one partition at a time. When keys make the partitions differ,
+a model that saw them in that order would see drift.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+from confluent_kafka import Message
+from scipy.ndimage import median_filter
+
+from eddyline.arrays import Floats, Ints
+from eddyline_worker.inputs.batch import pick
+
+
+class Messages(NamedTuple):
+    """Messages, with their partitions, offsets and Kafka timestamps (seconds; NaN for none) as arrays."""
+
+    items: list[Message]
+    partitions: Ints
+    offsets: Ints
+    timestamps: Floats
+
+    @classmethod
+    def of(cls, messages: list[Message]) -> "Messages":
+        count = len(messages)
+        millis = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, count)
+        return cls(
+            messages,
+            np.fromiter(map(Message.partition, messages), np.int64, count),
+            np.fromiter(map(Message.offset, messages), np.int64, count),
+            np.where(millis > 0, millis / 1000, np.nan),
+        )
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Messages"]) -> "Messages":
+        pieces = [piece for piece in pieces if piece.items]
+        if len(pieces) < 2:
+            return pieces[0] if pieces else NO_MESSAGES
+        messages, *arrays = zip(*pieces, strict=True)
+        return cls(list(chain(*messages)), *map(np.concatenate, arrays))
+
+    def take(self, chosen: Ints) -> "Messages":
+        messages, partitions, offsets, timestamps = self
+        return Messages(pick(messages, chosen), partitions[chosen], offsets[chosen], timestamps[chosen])
+
+    def cut(self, start: int, stop: int | None) -> "Messages":
+        return Messages._make(column[start:stop] for column in self)
+
+
+NO_MESSAGES = Messages.of([])
+
+
+def merge(waiting: Sequence[Messages], more_to_come: Sequence[bool]) -> tuple[Messages, list[Messages]]:
+    """Release, in time order, all that no unread record should precede. Also returns what still waits."""
+    if len(waiting) == 1:
+        return waiting[0], [NO_MESSAGES]
+    times = [_merge_times(piece.timestamps) for piece in waiting]
+    horizons = [_horizon(t) for t, more in zip(times, more_to_come, strict=True) if more]
+    counts = [int(np.searchsorted(t, min(horizons, default=np.inf), side="right")) for t in times]
+    released = Messages.joined([piece.cut(0, count) for piece, count in zip(waiting, counts, strict=True)])
+    order = np.argsort(np.concatenate([t[:n] for t, n in zip(times, counts, strict=True)]), kind="stable")
+    return released.take(order), [piece.cut(n, None) for piece, n in zip(waiting, counts, strict=True)]
+
+
+def _horizon(times: Floats) -> float:
+    """How far a partition has surely got. Its last few timestamps may yet turn out to be strays."""
+    return float(times[max(0, len(times) - 32)]) if len(times) else -np.inf
+
+
+def _merge_times(timestamps: Floats) -> Floats:
+    """A rising time for each record of one partition, in milliseconds, unmoved by stray timestamps."""
+    if not len(timestamps):
+        return timestamps
+    rising = np.round(np.nan_to_num(timestamps) * 1000)
+    if (np.diff(rising) < 0).any():
+        # The median drops lone strays. Longer runs are either late or early: whichever alters fewer.
+        smooth = median_filter(rising, size=9, mode="mirror") if len(rising) >= 9 else rising
+        repairs = np.maximum.accumulate(smooth), np.minimum.accumulate(smooth[::-1])[::-1]
+        rising = min(repairs, key=lambda repaired: np.count_nonzero(repaired != smooth))
+    # Records that share a millisecond are spread across it, so that they interleave too.
+    firsts = np.flatnonzero(np.diff(rising, prepend=-np.inf))
+    sizes = np.diff(firsts, append=len(rising))
+    places = np.arange(len(rising)) - np.repeat(firsts, sizes)
+    spread: Floats = rising + (places + 0.5) / np.repeat(sizes, sizes)
+    return spread

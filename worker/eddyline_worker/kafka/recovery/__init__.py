@@ -1,0 +1,1 @@
+"""Reads stored state back from Kafka, checks it, and repairs it."""

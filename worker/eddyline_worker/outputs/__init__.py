@@ -1,0 +1,1 @@
+"""Encodes what Eddyline publishes: assignments, drift events and dead letters."""

@@ -1,0 +1,64 @@
+"""Shows that a loop is moving, and carries the request to stop it."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# After SIGTERM, work goes on for this long, so that the whole handover fits in five seconds.
+GRACE_SECONDS = 3.0
+
+
+class Stopped(BaseException):
+    """Unwinds work that cannot be finished in time. None of it was committed, so none of it is lost."""
+
+
+class Heartbeat:
+    def __init__(self) -> None:
+        self.last_beat = time.monotonic()
+        self._deadline: float | None = None
+
+    @property
+    def stopping(self) -> bool:
+        return self._deadline is not None
+
+    @property
+    def overdue(self) -> bool:
+        """Whether a stop has used up its grace, and the time for leaving the group as well."""
+        return self._deadline is not None and time.monotonic() > self._deadline + 1.5
+
+    @property
+    def silence(self) -> float:
+        """Seconds since the last beat."""
+        return time.monotonic() - self.last_beat
+
+    def stop(self, grace: float = GRACE_SECONDS) -> None:
+        self._deadline = self._deadline or time.monotonic() + grace
+
+    def stop_on_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self.stop())
+
+    def beat(self) -> None:
+        """Every loop that may run long calls this."""
+        self.last_beat = time.monotonic()
+        if self._deadline is not None and self.last_beat >= self._deadline:
+            raise Stopped
+
+    @contextmanager
+    def holding(self, turns: threading.Semaphore) -> Iterator[None]:
+        """Like `with turns`, but the wait can be stopped."""
+        while not turns.acquire(timeout=0.1):
+            self.beat()
+        try:
+            yield
+        finally:
+            turns.release()
+
+    def sleep(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0 and not self.stopping:
+            time.sleep(min(left, 0.1))
+            self.beat()
+        self.beat()
