@@ -1,7 +1,4 @@
-"""How the hot loops are compiled.
-
-Numba's cache misses an edit to a step that a kernel in another file calls: delete `__pycache__` after one.
-"""
+"""The decorators that compile the hot loops with numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -9,19 +6,30 @@ from typing import Any, TypeVar, cast
 import numba
 from numpy.typing import NDArray
 
+from eddyline.kernel_cache import enable_cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # An array of records. Kernels read the fields as attributes, which a type checker cannot follow.
 Records = NDArray[Any]
 Record = Any
 
-# Without the GIL, so that other threads can read, restore and serve metrics meanwhile.
-_KERNEL: dict[str, Any] = {"cache": True, "error_model": "numpy", "nogil": True}
+
+def _compile_and_cache(function: Function, **options: Any) -> Function:
+    # Without the GIL, so that other threads can read, restore and serve metrics meanwhile.
+    dispatcher = numba.njit(error_model="numpy", nogil=True, **options)(function)
+    if not numba.config.DISABLE_JIT:
+        enable_cache(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls, or that allocates."""
-    return cast(Function, numba.njit(**_KERNEL)(function))
+    """Compile a function that Python calls, or that allocates.
+
+    A named tuple takes about 0.4 µs longer than a plain one to pass from Python. A kernel that is called
+    for single rows therefore takes plain tuples, and rebuilds the named ones in its first line.
+    """
+    return _compile_and_cache(function)
 
 
 def summing_kernel(function: Function) -> Function:
@@ -29,7 +37,7 @@ def summing_kernel(function: Function) -> Function:
 
     Its last bits may then differ between processors, so it is not for CAE's decisions.
     """
-    return cast(Function, numba.njit(**_KERNEL, _nrt=False, fastmath={"reassoc", "contract"})(function))
+    return _compile_and_cache(function, _nrt=False, fastmath={"reassoc", "contract"})
 
 
 def step(function: Function) -> Function:
