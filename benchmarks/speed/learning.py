@@ -20,7 +20,8 @@ from benchmarks.clustering import peers
 from benchmarks.clustering.data import ordered
 from benchmarks.speed.monitor import rate, seconds
 from eddyline import CAE
-from eddyline.cae import Clusterer, search
+from eddyline.cae import Clusterer
+from eddyline.cae.default import search
 from testkit.cluster_streams import blobs
 
 BATCH = 10_000
@@ -103,7 +104,7 @@ def winner_search():
     limit = min(seconds(lambda: arithmetic_only(values, 100_000)) for _ in range(4)) / (1024 * 8 * 100_000)
     print(f"\nWinner search per node and feature; its arithmetic alone takes {limit * 1e12:.0f} ps")
     for d in 2, 16, 64, 384, 1536:
-        positions, repeats = Clusterer(d)._network._positions, 2_000_000 // d
+        positions, repeats = search.aligned_zeros(d * n).reshape(d, n), 2_000_000 // d
         arguments = (
             np.ones(d, np.float32),
             positions,

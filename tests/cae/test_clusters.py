@@ -5,14 +5,16 @@ import pytest
 from sklearn.datasets import load_digits, make_moons
 
 from eddyline.cae import Clusterer
-from eddyline.cae.search import MAX_NODES
+from eddyline.cae.default.state import MAX_NODES
 from testkit.cluster_streams import HAZARDS, ari, blobs, learned, shapes, usual_id
 
 
 @pytest.mark.parametrize("d", [2, 16, 64, 384])
 def test_five_blobs_are_found(d):
     X, y = blobs(20_000, d)
-    assert ari(learned(X), X, y) >= 0.95
+    clusterer = learned(X)
+    assert clusterer.n_clusters == 5
+    assert ari(clusterer, X, y) >= 0.95
 
 
 def test_blobs_that_differ_in_two_of_sixteen_features_are_found():
@@ -24,7 +26,7 @@ def test_blobs_that_differ_in_two_of_sixteen_features_are_found():
 @pytest.mark.parametrize("d", [1, 2, 16, 64, 384])
 def test_one_gaussian_is_one_cluster(d):
     X = np.random.default_rng(d).normal(size=(20_000, d))
-    assert np.bincount(learned(X).predict(X)).max() >= 0.95 * len(X)
+    assert learned(X).n_clusters == 1
 
 
 def test_counts_are_not_a_cluster_for_each_value():

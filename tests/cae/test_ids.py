@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from eddyline.cae import Change, Clusterer
-from eddyline.cae.identity import MAX_LINEAGE, Identities
+from eddyline.cae.ids import MAX_LINEAGE, ClusterIds
 from testkit.cluster_streams import ari, blobs, learned, shapes, usual_id
 
 
@@ -62,39 +62,39 @@ def test_clusters_that_run_together_merge_into_the_larger_and_a_newcomer_is_born
     assert clusterer.lineage[-1][1:] == ("born", usual_id(clusterer, X[::20]), None)
 
 
-def name(identities, groups, ids, mass, held=None):
-    mass, held = np.array(mass, float), np.array(held or mass, float)
-    return identities.name(np.array(groups), np.array(ids), mass, held, seq=7).tolist()
+def assign(cluster_ids, groups, ids, mass, reviewed_mass=None):
+    mass, reviewed_mass = np.array(mass, float), np.array(reviewed_mass or mass, float)
+    return cluster_ids.assign(np.array(groups), np.array(ids), mass, reviewed_mass, seq=7).tolist()
 
 
 def test_the_larger_part_keeps_the_id_and_no_id_is_reused():
-    identities = Identities()
-    assert name(identities, [0, 0], [-1, -1], [1, 9]) == [0, 0]
-    assert name(identities, [0, 1], [0, 0], [1, 9]) == [1, 0]
-    assert name(identities, [0, 0], [1, 0], [20, 9]) == [1, 1]
-    assert name(identities, [0, 1], [1, 1], [20, 9]) == [1, 2]
-    assert name(identities, [0, 0], [1, -1], [20, 1]) == [1, 1]
-    assert identities.lineage == [
+    cluster_ids = ClusterIds()
+    assert assign(cluster_ids, [0, 0], [-1, -1], [1, 9]) == [0, 0]
+    assert assign(cluster_ids, [0, 1], [0, 0], [1, 9]) == [1, 0]
+    assert assign(cluster_ids, [0, 0], [1, 0], [20, 9]) == [1, 1]
+    assert assign(cluster_ids, [0, 1], [1, 1], [20, 9]) == [1, 2]
+    assert assign(cluster_ids, [0, 0], [1, -1], [20, 1]) == [1, 1]
+    assert cluster_ids.lineage == [
         Change(7, "born", 0, None),
         Change(7, "split", 1, 0),
         Change(7, "merged", 0, 1),
         Change(7, "split", 2, 1),
         Change(7, "retired", 2, None),
     ]
-    assert identities.revision == 5
+    assert cluster_ids.revision == 5
 
 
 def test_a_burst_of_new_rows_does_not_take_an_old_id():
-    identities = Identities()
-    name(identities, [0, 0], [-1, -1], [10, 1])
-    assert name(identities, [0, 1], [0, 0], [10, 500], held=[10, 1]) == [0, 1]
+    cluster_ids = ClusterIds()
+    assign(cluster_ids, [0, 0], [-1, -1], [10, 1])
+    assert assign(cluster_ids, [0, 1], [0, 0], [10, 500], reviewed_mass=[10, 1]) == [0, 1]
 
 
 def test_the_lineage_is_bounded():
-    identities, ids = Identities(), [-1, -1]
+    cluster_ids, ids = ClusterIds(), [-1, -1]
     for turn in range(2 * MAX_LINEAGE):
-        ids = name(identities, [0, turn % 2], ids, [2, 1])
-    assert len(identities.lineage) == MAX_LINEAGE < identities.revision
+        ids = assign(cluster_ids, [0, turn % 2], ids, [2, 1])
+    assert len(cluster_ids.lineage) == MAX_LINEAGE < cluster_ids.revision
 
 
 def test_a_cluster_that_fades_away_retires_once():
@@ -104,7 +104,7 @@ def test_a_cluster_that_fades_away_retires_once():
     # Stand in for the millions of rows that the fading would take.
     nodes = state["network"]["nodes"]
     fading = nodes["cluster"] == small
-    nodes["mass"][fading] = nodes["held"][fading] = 25 / fading.sum()
+    nodes["mass"][fading] = nodes["reviewed_mass"][fading] = 25 / fading.sum()
     clusterer, revision = Clusterer.from_state(state), clusterer.revision
     clusterer.learn(X[y == 0])
     assert clusterer.lineage[-1][1:] == ("retired", small, None)

@@ -5,8 +5,9 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
 from eddyline import CAE
-from eddyline.cae import Clusterer, paper_steps
-from testkit.cluster_streams import blobs, learned, shapes
+from eddyline.cae import Clusterer
+from eddyline.cae.paper.state import MAX_ACTIVE
+from testkit.cluster_streams import blobs, shapes
 from tests.cae.transcription import Transcription
 
 STREAMS = {
@@ -37,11 +38,18 @@ def test_iris_agrees_with_table_ix():
     X, y = load_iris(return_X_y=True)
     orders = [np.random.default_rng(seed).permutation(len(y)) for seed in range(20)]
     fits = [CAE("paper").fit(X[order]) for order in orders]
-    assert np.mean([cae.n_nodes_ for cae in fits]) == pytest.approx(52.0, abs=1.5 * 20.0)
+    # Two standard errors of the difference between two means of 20 runs, in the table's standard deviations.
+    tolerance = 2 * np.sqrt(2 / 20)
+    assert np.mean([cae.n_nodes_ for cae in fits]) == pytest.approx(52.0, abs=tolerance * 20.0)
     scores = [adjusted_rand_score(y, cae.predict(X)) for cae in fits]
-    assert np.mean(scores) == pytest.approx(0.217, abs=1.5 * 0.162)
+    assert np.mean(scores) == pytest.approx(0.217, abs=tolerance * 0.162)
 
 
 def test_starting_ends_even_where_the_determinant_never_falls():
-    clusterer = learned(np.random.default_rng(0).normal(size=(paper_steps.MOST_ACTIVE + 100, 48)), "paper")
-    assert clusterer.n_nodes < clusterer.n_rows
+    X = np.random.default_rng(0).normal(size=(MAX_ACTIVE + 100, 48))
+    clusterer = Clusterer(48, "paper")
+    # No row is tested for novelty until the start has ended.
+    assert not clusterer.learn(X[:MAX_ACTIVE]).novel.any()
+    assert clusterer.n_nodes == MAX_ACTIVE
+    novel = clusterer.learn(X[MAX_ACTIVE:]).novel
+    assert 0 < novel.sum() == clusterer.n_nodes - MAX_ACTIVE < 100

@@ -4,13 +4,18 @@ import copy
 import pickle
 import subprocess
 import sys
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from eddyline import storage
 from eddyline.cae import Clusterer
-from eddyline.cae.clusterer import FIRST_REVIEW
+from eddyline.cae.clusterer import StoredClusterer
+from eddyline.cae.default.state import StoredNetwork
+from eddyline.cae.paper.state import Graph
+from eddyline.cae.schedule import FIRST_REVIEW
 from eddyline.storage import SnapshotError
 from testkit.cluster_streams import blobs, learned, shapes
 
@@ -127,6 +132,37 @@ def test_a_damaged_state_is_refused_or_harmless(variant):
 
 def test_a_sensor_model_is_small():
     assert len(saved(learned(blobs(100_000, 8)[0]))) < 70_000
+
+
+@both_variants
+@pytest.mark.parametrize("n_rows", [1, 20, 100])
+def test_memory_and_snapshots_follow_the_rows_held(variant, n_rows):
+    X = blobs(n_rows, 384)[0]
+    data = saved(learned(X, variant))
+    assert len(data) < 15_000 + 1.5 * X.nbytes
+    for make in lambda: learned(X, variant), lambda: Clusterer.from_state(storage.unpack(data).tree):
+        make()  # so that nothing is compiled or imported while memory is traced
+        tracemalloc.start()
+        clusterer = make()
+        size = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert clusterer.n_rows == n_rows
+        assert X.nbytes <= size < 20_000 + 3.5 * X.nbytes
+
+
+def test_more_nodes_than_the_rows_could_have_made_are_refused():
+    """The arrays are sized by the rows, so such a network would write past their ends."""
+    state = learned(blobs(3000, 2)[0]).state()
+    state["network"]["sample"] = state["network"]["sample"][:, :32]
+    with pytest.raises(SnapshotError, match="too many nodes"):
+        Clusterer.from_state({**state, "n_rows": 32, "next_review": 64})
+
+
+def test_the_stored_form_is_the_recorded_one():
+    """Once a format is released, a change to this file needs a new format and a migration."""
+    parts = {"clusterer": StoredClusterer, "default network": StoredNetwork, "paper network": Graph}
+    described = "".join(f"{name} {storage.describe(part)}\n" for name, part in parts.items())
+    assert described == Path(__file__).with_name("stored_form.txt").read_text()
 
 
 def test_bad_arguments_are_refused():

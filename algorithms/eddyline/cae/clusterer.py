@@ -1,30 +1,22 @@
-"""The online clusterer: a network learns each row, and now and then its nodes are regrouped and named."""
+"""The online clusterer: a network learns each row, and at each review its nodes are regrouped."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
 
 import numpy as np
 
-from eddyline.arrays import Floats, Ints, Mask
-from eddyline.cae.identity import Change, Identities
-from eddyline.cae.network import REVIEW_INTERVAL, SETTLING, Network
-from eddyline.icd3 import snapshot
-from eddyline.icd3.snapshot import State
+from eddyline import storage
+from eddyline.arrays import Floats, Ints
+from eddyline.cae.assignments import Assignments
+from eddyline.cae.default.network import Network
+from eddyline.cae.ids import Change, ClusterIds, StoredIds
+from eddyline.cae.schedule import FIRST_REVIEW, REVIEW_INTERVAL, SETTLING_ROWS, next_review
+from eddyline.storage import Bounds, Count, Tree
 
 if TYPE_CHECKING:
-    from eddyline.cae.paper import PaperNetwork
+    from eddyline.cae.paper.network import PaperNetwork
 
 MAX_FEATURES = 2**16
-# Reviews come at this row, then at gaps that grow with the stream up to `REVIEW_INTERVAL`.
-FIRST_REVIEW = 32
-
-
-class Assignments(NamedTuple):
-    """For each row, on arrival: its cluster, its CIM to the nearest node, and whether it failed vigilance."""
-
-    clusters: Ints
-    distances: Floats
-    novel: Mask
 
 
 class Summary(NamedTuple):
@@ -37,14 +29,28 @@ class Summary(NamedTuple):
     spread: Floats
 
 
-def _new_network(n_features: int, variant: str) -> "Network | PaperNetwork":
+class StoredClusterer(NamedTuple):
+    n_features: Annotated[int, Bounds(1, MAX_FEATURES)]
+    variant: str
+    n_rows: Count
+    next_review: Count
+    ids: StoredIds
+    network: Tree  # the variant's own stored part
+
+    def check_loaded(self) -> None:
+        soonest = max(self.n_rows + 1, FIRST_REVIEW)
+        storage.require(0 <= self.next_review - soonest <= REVIEW_INTERVAL, "its next review is off schedule")
+        storage.require(self.n_rows >= FIRST_REVIEW or not len(self.ids.live), "its clusters came too early")
+
+
+def _network_class(variant: str) -> "type[Network | PaperNetwork]":
     if variant == "default":
-        return Network(n_features)
+        return Network
     if variant == "paper":
         # Imported late because it loads SciPy.
-        from eddyline.cae.paper import PaperNetwork
+        from eddyline.cae.paper.network import PaperNetwork
 
-        return PaperNetwork(n_features)
+        return PaperNetwork
     raise ValueError(f"variant must be 'default' or 'paper', not {variant!r}")
 
 
@@ -61,24 +67,23 @@ class Clusterer:
         self.variant = variant
         self.n_rows = 0
         self._next_review = FIRST_REVIEW
-        self._network = _new_network(n_features, variant)
-        self._identities = Identities()
+        self._network = _network_class(variant).empty(n_features)
+        self._ids = ClusterIds()
 
     def learn(self, X: Floats) -> Assignments:
         """Label and learn each row in turn. The values must be finite."""
         self._check(X)
         n = len(X)
-        clusters, distances, novel = labels = Assignments(
-            np.empty(n, np.int64), np.empty(n), np.empty(n, np.bool_)
-        )
+        out = arrays = np.empty(n, np.int64), np.empty(n), np.empty(n, np.bool_)
         while len(X) >= (due := self._next_review - self.n_rows):
-            self._network.learn(X[:due], self.n_rows, clusters, distances, novel)
-            X, clusters, distances, novel = X[due:], clusters[due:], distances[due:], novel[due:]
+            self._network.learn(X[:due], self.n_rows, out)
+            clusters, distances, novel = out
+            X, out = X[due:], (clusters[due:], distances[due:], novel[due:])
             self.n_rows += due
             self._review()
-        self._network.learn(X, self.n_rows, clusters, distances, novel)
+        self._network.learn(X, self.n_rows, out)
         self.n_rows += len(X)
-        return labels
+        return Assignments._make(arrays)
 
     def predict(self, X: Floats) -> Ints:
         """The id of each row's nearest node, or -1 before the first clusters exist."""
@@ -94,12 +99,12 @@ class Clusterer:
     def _review(self) -> None:
         groups = self._network.review(self.n_rows)
         nodes = self._network.nodes
-        # An id that is lost stays lost, so on a long stream one odd review must not be enough.
-        patience = 3 if self.variant == "default" and self.n_rows > 2 * SETTLING else 1
-        ids, mass, held = nodes["cluster"], nodes["mass"], nodes["held"]
-        nodes["cluster"] = self._identities.name(groups, ids, mass, held, self.n_rows, patience)
-        nodes["held"] = nodes["mass"]
-        self._next_review = self.n_rows + min(max(self.n_rows // 5, FIRST_REVIEW), REVIEW_INTERVAL)
+        # A merged id never comes back, so on a long stream one odd review must not be enough to change ids.
+        patience = 3 if self.variant == "default" and self.n_rows > 2 * SETTLING_ROWS else 1
+        ids, mass, reviewed_mass = nodes["cluster"], nodes["mass"], nodes["reviewed_mass"]
+        nodes["cluster"] = self._ids.assign(groups, ids, mass, reviewed_mass, self.n_rows, patience)
+        nodes["reviewed_mass"] = mass
+        self._next_review = next_review(self.n_rows)
 
     def reviewed(self) -> Self:
         """A copy whose clusters are brought up to date now, rather than at the next review."""
@@ -118,21 +123,21 @@ class Clusterer:
 
     @property
     def n_clusters(self) -> int:
-        return len(self._identities.live)
+        return len(self._ids.live)
 
     @property
     def revision(self) -> int:
         """Rises whenever an id is minted or the lineage changes."""
-        return self._identities.revision
+        return self._ids.revision
 
     @property
     def lineage(self) -> list[Change]:
         """The latest births, splits, merges and retirements, oldest first."""
-        return self._identities.lineage
+        return self._ids.lineage
 
     def current_id(self, cluster: int) -> int:
         """The id that an earlier one goes by now, after any merges in the lineage."""
-        return self._identities.current_id(cluster)
+        return self._ids.current_id(cluster)
 
     def nodes(self) -> Floats:
         """The nodes' positions, one to a row, in the input's units."""
@@ -162,34 +167,30 @@ class Clusterer:
             summaries.append(Summary(cluster, int(members.sum()), share, centre, spread))
         return summaries
 
-    def state(self) -> State:
-        """A tree for `snapshot.pack`."""
-        return {
-            "n_features": self.n_features,
-            "variant": self.variant,
-            "n_rows": self.n_rows,
-            "next_review": self._next_review,
-            "network": self._network.state(),
-            "identities": self._identities.state(),
-        }
+    def state(self) -> Tree:
+        """A tree for `storage.pack`. It shares nothing with the clusterer."""
+        ids, network = self._ids.to_stored(), self._network.state(self.n_rows)
+        return storage.save(
+            StoredClusterer(self.n_features, self.variant, self.n_rows, self._next_review, ids, network)
+        )
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
-        """Undo `state`, or raise `SnapshotError`."""
-        with snapshot.loading():
-            self = cls(snapshot.integer(state, "n_features", 1, MAX_FEATURES), state["variant"])
-            self.n_rows = snapshot.integer(state, "n_rows")
-            soonest = max(self.n_rows + 1, FIRST_REVIEW)
-            self._next_review = snapshot.integer(state, "next_review", soonest, soonest + REVIEW_INTERVAL)
-            self._identities = Identities.from_state(state["identities"])
-            self._network.load(state["network"])
-        ids = self.node_clusters()
-        snapshot.require(len(ids) or not self.n_clusters, "there are clusters but no nodes")
-        snapshot.require(self.n_rows >= FIRST_REVIEW or not self.n_clusters, "its clusters came too early")
-        named = np.isin(ids, self._identities.live or [-1])
-        snapshot.require(named.all(), "a node belongs to an unknown cluster")
+    def from_state(cls, state: Tree) -> Self:
+        """Undo `state`, or raise `SnapshotError`. `storage.CLUSTERER` migrates an older tree."""
+        stored = storage.load(StoredClusterer, state)
+        with storage.loading():
+            network_class = _network_class(stored.variant)
+        # The constructor would build an empty network only for it to be replaced.
+        self = cls.__new__(cls)
+        self.n_features, self.variant, self.n_rows = stored.n_features, stored.variant, stored.n_rows
+        self._next_review = stored.next_review
+        self._network = network_class.from_state(stored.network, stored.n_features, stored.n_rows)
+        self._ids = ClusterIds.from_stored(stored.ids)
+        ids = set(self._network.nodes["cluster"].tolist())
+        storage.require(ids or not self.n_clusters, "there are clusters but no nodes")
+        storage.require(ids.issubset(self._ids.live or [-1]), "a node belongs to an unknown cluster")
         return self
 
-    def __reduce__(self) -> tuple[Callable[[State], Self], tuple[State]]:
-        """Pickle and copy by way of the state: the network's arrays are views, which neither preserves."""
+    def __reduce__(self) -> tuple[Callable[[Tree], Self], tuple[Tree]]:
+        """Pickle and copy by way of the state: a plain copy would lose the arrays' alignment."""
         return self.from_state, (self.state(),)

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from eddyline.arrays import Floats, Ints
 from eddyline.cae.clusterer import Clusterer, Summary
-from eddyline.cae.identity import Change
+from eddyline.cae.ids import Change
 
 
 class CAE(ClusterMixin, BaseEstimator):  # type: ignore[misc]

@@ -101,7 +101,7 @@ class Array:
         return array
 
     def save(self, value: Any) -> Any:
-        return value.astype(self.dtype, casting="safe", copy=False)
+        return value if value.dtype == self.dtype else value.astype(self.dtype, casting="safe")
 
     def load(self, stored: Any, sizes: Sizes) -> Any:
         if not isinstance(stored, np.ndarray) or stored.dtype != self.dtype or stored.ndim != len(self.shape):
@@ -109,7 +109,9 @@ class Array:
         for size, length in zip(self.shape, stored.shape, strict=True):
             if size is not None:
                 match_size(size, length, sizes)
-        if self.bounds and stored.size:
+        if self.bounds and stored.size == 1:  # a reduction is slow to start
+            self.bounds.check(stored.item(), stored.item(), sizes)
+        elif self.bounds and stored.size:
             # fmin and fmax pass over NaN, while minimum and maximum return it.
             least, greatest = (np.fmin, np.fmax) if self.bounds.nan else (np.minimum, np.maximum)
             self.bounds.check(least.reduce(stored, None).item(), greatest.reduce(stored, None).item(), sizes)

@@ -36,3 +36,8 @@ class Migrations:
                 if old in self.steps:
                     tree = self.steps[old](tree)
         return tree
+
+
+def renamed(tree: Tree, /, **new_keys: str) -> Tree:
+    """A shallow copy in which each given key has its new name."""
+    return {new_keys.get(key, key): value for key, value in tree.items()}

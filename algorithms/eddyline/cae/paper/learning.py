@@ -1,40 +1,14 @@
-"""CAE as published (Masuyama et al.), one function to a step. Equation numbers are the paper's."""
+"""What the published network does with each row, with one function for each step of the paper."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from eddyline.arrays import Floats, Ints, Mask
-from eddyline.compiled import Record, Records, kernel
-
-FEWEST_ACTIVE = 10
-# The paper has no limits. These three keep a stream that defeats it from exhausting memory or overflowing.
-MOST_ACTIVE = 1024
-MOST_NODES = 8192
-LARGEST = 1e150
-
-NODE = np.dtype(
-    [
-        ("cluster", np.int64),
-        ("mass", np.float64),  # the winning count M
-        ("held", np.float64),  # its mass at the last review
-        ("bandwidth", np.float64),
-        ("active", np.int64),  # the last row that it won, or the one that founded it
-    ]
-)
-EDGE = np.dtype([("first", np.int64), ("second", np.int64), ("age", np.int64)])
-TOTALS = np.dtype(
-    [
-        ("n_nodes", np.int64),
-        ("n_edges", np.int64),
-        ("n_active", np.int64),  # λ/2, or 0 until it is known
-        ("n_deleted", np.int64),
-        ("deleted_age", np.float64),  # the sum over deleted edges
-        ("bandwidth", np.float64),  # the mean over the nodes
-        ("threshold", np.float64),
-        ("log_diversity", np.float64),
-    ]
-)
+from eddyline.arrays import Floats, Ints
+from eddyline.cae.assignments import AssignmentArrays, Assignments
+from eddyline.cae.paper.state import MAX_ACTIVE, MAX_NODES, MIN_ACTIVE, Graph
+from eddyline.compiled import Record, kernel
 
 
 @kernel
@@ -85,16 +59,17 @@ def log_diversity_gain(positions: Floats, cholesky: Floats, k: int, bandwidth: f
 
 
 @kernel
-def estimate_diversity(positions: Floats, cholesky: Floats, totals: Record) -> None:
+def estimate_diversity(graph: Graph) -> None:
     """Algorithm 2: λ/2 is the number of nodes at which the determinant falls below 1e-6."""
+    positions, cholesky, totals = graph.positions, graph.cholesky, graph.totals[0]
     n = totals.n_nodes
-    if n == FEWEST_ACTIVE:
+    if n == MIN_ACTIVE:
         totals.bandwidth = silverman(positions, np.arange(n))
-    for k in range(0 if n == FEWEST_ACTIVE else n - 1, n):
+    for k in range(0 if n == MIN_ACTIVE else n - 1, n):
         totals.log_diversity += log_diversity_gain(positions, cholesky, k, totals.bandwidth)
         if totals.log_diversity == -math.inf:
             break
-    if totals.log_diversity < math.log(1e-6) or n >= MOST_ACTIVE:
+    if totals.log_diversity < math.log(1e-6) or n >= MAX_ACTIVE:
         totals.n_active, totals.log_diversity = n, 0
 
 
@@ -104,26 +79,27 @@ def find_winners(
 ) -> tuple[int, float, int, float]:
     """Eqs. 12-15: the two nearest nodes and their CIMs."""
     first, second, least, next_least = 0, 0, math.inf, math.inf
-    scale, reach = math.sqrt(0.5) / bandwidth, math.inf
+    scale, cutoff = math.sqrt(0.5) / bandwidth, math.inf
     for k in range(len(positions)):
         # 1 - exp(-t) is at least 0.63 min(t, 1), which rules out most nodes without an exponential.
         bound = 0.0
         for j in range(len(x)):
             bound += min(((x[j] - positions[k, j]) * scale) ** 2, 1.0)
-        if bound > reach or k == skipped:
+        if bound > cutoff or k == skipped:
             continue
         distance = cim(x, positions[k], bandwidth)
         if distance < least:
             first, second, least, next_least = k, first, distance, least
         elif distance < next_least:
             second, next_least = k, distance
-        reach = len(x) * next_least**2 / 0.63
+        cutoff = len(x) * next_least**2 / 0.63
     return first, least, second, next_least
 
 
 @kernel
-def set_threshold(positions: Floats, nodes: Records, totals: Record) -> None:
+def set_threshold(graph: Graph) -> None:
     """Eq. 11: the mean CIM from each of the λ/2 nodes to its nearest neighbour."""
+    positions, nodes, totals = graph.positions, graph.nodes, graph.totals[0]
     n = totals.n_nodes
     totals.bandwidth, totals.threshold = silverman(positions, np.arange(n)), 0
     for k in range(n):
@@ -132,25 +108,28 @@ def set_threshold(positions: Floats, nodes: Records, totals: Record) -> None:
 
 
 @kernel
-def average_bandwidth(nodes: Records, totals: Record) -> None:
+def average_bandwidth(graph: Graph) -> None:
+    nodes, totals = graph.nodes, graph.totals[0]
     totals.bandwidth = 0
     for k in range(totals.n_nodes):
         totals.bandwidth += nodes[k].bandwidth / totals.n_nodes
 
 
 @kernel
-def create_node(x: Floats, positions: Floats, nodes: Records, totals: Record, cluster: int, seq: int) -> None:
-    """Case I, and the rows that become nodes unasked while there are fewer than λ/2."""
+def create_node(graph: Graph, x: Floats, cluster: int, seq: int) -> None:
+    """Case I. While there are fewer than λ/2 nodes, every row becomes one without a vigilance test."""
+    positions, nodes, totals = graph.positions, graph.nodes, graph.totals[0]
     k = totals.n_nodes
     totals.n_nodes += 1
     for j in range(len(x)):
         positions[k, j] = x[j]
     node = nodes[k]
-    node.cluster, node.mass, node.held, node.active, node.bandwidth = cluster, 1, 0, seq, totals.bandwidth
+    node.cluster, node.mass, node.reviewed_mass = cluster, 1, 0
+    node.last_active, node.bandwidth = seq, totals.bandwidth
     if 0 < totals.n_active <= k:
-        idle = np.array([seq - nodes[i].active for i in range(k + 1)])
+        idle = np.array([seq - nodes[i].last_active for i in range(k + 1)])
         node.bandwidth = silverman(positions, np.argsort(idle)[: totals.n_active])
-        average_bandwidth(nodes, totals)
+        average_bandwidth(graph)
 
 
 @kernel
@@ -172,10 +151,9 @@ def age_limit(ages: Floats, totals: Record) -> float:
 
 
 @kernel
-def update_edges(
-    x: Floats, positions: Floats, nodes: Records, edges: Records, totals: Record, first: int, second: int
-) -> None:
+def update_edges(graph: Graph, x: Floats, first: int, second: int) -> None:
     """Eqs. 21-23 and Algorithm 5. `second` is -1 in Case II."""
+    positions, nodes, edges, totals = graph.positions, graph.nodes, graph.edges, graph.totals[0]
     own = [e for e in range(totals.n_edges) if edges[e].first == first or edges[e].second == first]
     joined = second < 0
     for e in own:
@@ -191,7 +169,7 @@ def update_edges(
         totals.n_edges += 1
     if len(own) > 1:
         limit = age_limit(np.array([float(edges[e].age) for e in own]), totals)
-        # From the back, so that the last edge, which fills each gap, has already been looked at.
+        # The last edge takes a deleted one's place. Going backwards means that it has been checked already.
         for e in own[::-1]:
             if edges[e].age > limit:
                 totals.n_deleted += 1
@@ -201,8 +179,9 @@ def update_edges(
 
 
 @kernel
-def delete_isolated(positions: Floats, nodes: Records, edges: Records, totals: Record) -> None:
+def delete_isolated(graph: Graph) -> None:
     """Algorithm 1, line 14. With no edges at all one node stays, so that the next row has a cluster."""
+    positions, nodes, edges, totals = graph.positions, graph.nodes, graph.edges, graph.totals[0]
     index = np.zeros(totals.n_nodes, np.int64)
     index[0] = totals.n_edges == 0
     for edge in edges[: totals.n_edges]:
@@ -217,54 +196,37 @@ def delete_isolated(positions: Floats, nodes: Records, edges: Records, totals: R
             totals.n_nodes += 1
     for edge in edges[: totals.n_edges]:
         edge.first, edge.second = index[edge.first], index[edge.second]
-    average_bandwidth(nodes, totals)
+    average_bandwidth(graph)
 
 
 @kernel
-def learn(
-    X: Floats,
-    seq: int,
-    positions: Floats,
-    cholesky: Floats,
-    nodes: Records,
-    edges: Records,
-    all_totals: Records,
-    clusters: Ints,
-    distances: Floats,
-    novel: Mask,
-) -> None:
+def learn(X: Floats, seq: int, graph_arrays: tuple[Any, ...], out_arrays: AssignmentArrays) -> None:
     """Algorithm 1, after `seq` earlier rows. The arrays need room for one more node and edge a row."""
-    totals = all_totals[0]
+    graph, out = Graph(*graph_arrays), Assignments(*out_arrays)
+    positions, nodes, totals = graph.positions, graph.nodes, graph.totals[0]
     for i, x in enumerate(X):
         seq += 1
         first, distance, second, second_distance = find_winners(
             x, positions[: totals.n_nodes], totals.bandwidth, -1
         )
         filling = totals.n_active == 0 or totals.n_nodes < totals.n_active
-        clusters[i] = nodes[first].cluster if totals.n_nodes else -1
-        distances[i], novel[i] = min(distance, 1.0), totals.n_active > 0 and distance > totals.threshold
+        out.clusters[i] = nodes[first].cluster if totals.n_nodes else -1
+        out.distances[i] = min(distance, 1.0)
+        out.novel[i] = totals.n_active > 0 and distance > totals.threshold
         if filling:
-            create_node(x, positions, nodes, totals, clusters[i], seq)
-            if totals.n_active == 0 and totals.n_nodes >= FEWEST_ACTIVE:
-                estimate_diversity(positions, cholesky, totals)
+            create_node(graph, x, out.clusters[i], seq)
+            if totals.n_active == 0 and totals.n_nodes >= MIN_ACTIVE:
+                estimate_diversity(graph)
             if totals.n_nodes == totals.n_active:
-                set_threshold(positions, nodes, totals)
-        elif not novel[i]:
-            nodes[first].mass, nodes[first].active = nodes[first].mass + 1, seq
+                set_threshold(graph)
+        elif not out.novel[i]:
+            nodes[first].mass, nodes[first].last_active = nodes[first].mass + 1, seq
             move_node(x, positions[first], 1 / nodes[first].mass)
-            update_edges(
-                x,
-                positions,
-                nodes,
-                edges,
-                totals,
-                first,
-                second if second_distance <= totals.threshold else -1,
-            )
-        elif totals.n_nodes < MOST_NODES:
-            create_node(x, positions, nodes, totals, clusters[i], seq)
+            update_edges(graph, x, first, second if second_distance <= totals.threshold else -1)
+        elif totals.n_nodes < MAX_NODES:
+            create_node(graph, x, out.clusters[i], seq)
         if totals.n_active and seq % (2 * totals.n_active) == 0:
-            delete_isolated(positions, nodes, edges, totals)
+            delete_isolated(graph)
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""The algorithm as published by Masuyama et al. Equation and algorithm numbers are the paper's."""
