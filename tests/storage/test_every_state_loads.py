@@ -75,3 +75,11 @@ def test_every_state_of_a_monitor_loads_and_goes_on_identically(variant, stream)
             assert [event.to_dict() for event in found.events] == [e.to_dict() for e in expected.events]
             reloaded = Monitor.from_bytes(reloaded.to_bytes())
         assert (reloaded.rows_seen, reloaded.revision) == (len(X), kept.revision)
+
+
+def test_a_new_node_is_stored_when_making_room_for_it_widened_its_winner():
+    """This stream has such a node, whose gain would be negative if it came from the widened radius."""
+    clusterer = Clusterer(4)
+    for batch in np.split(np.random.default_rng(13).pareto(1.2, (3000, 4)), 100):
+        clusterer.learn(batch)
+        assert Clusterer.from_state(clusterer.state()).n_rows == clusterer.n_rows
