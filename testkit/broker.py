@@ -95,12 +95,17 @@ class Broker:
         return {
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": keystore,
-            "sasl.enabled.mechanisms": "SCRAM-SHA-256",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-256,OAUTHBEARER",
+            # With no validator named, Kafka takes any unsigned token that has not expired.
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+                "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker";'
+            ),
             "listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config": (
                 "org.apache.kafka.common.security.scram.ScramLoginModule required;"
             ),
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-            "super.users": "User:ANONYMOUS",
+            "super.users": "User:ANONYMOUS;User:oauth",
         }
 
     def wait_until_ready(self):

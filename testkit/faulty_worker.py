@@ -2,6 +2,7 @@
 
 FAULT=SIGNAL:STEP:N sends the process SIGNAL the Nth time that it reaches STEP. With HANG, that
 call never returns instead.
+FAIL_EVERY=N makes the broker fence the producer just before every Nth commit.
 SABOTAGE names a safeguard to take out, to show that the checker notices.
 """
 
@@ -17,6 +18,7 @@ from eddyline_worker.kafka.client.clients import Clients
 from eddyline_worker.kafka.group.membership import Membership
 from eddyline_worker.kafka.recovery.positions import Positions
 from eddyline_worker.kafka.runner import Runner
+from eddyline_worker.kafka.transactions import Transactions
 from eddyline_worker.state.journal import Replayer
 
 PROGRAM = [sys.executable, __file__]
@@ -72,10 +74,23 @@ def plant(signal_name, fatal_step, nth):
             self._real.commit_transaction(*arguments)
             reach("after-commit")
 
+    Transactions.require_fencing = lambda *_: None  # its transaction would count as a visit
     make_producer, feed, hand_over = Clients.producer, Replayer.feed, Runner._hand_over
     Clients.producer = lambda *arguments, **options: Producer(make_producer(*arguments, **options))
     Replayer.feed = lambda *arguments: (reach("mid-restore"), feed(*arguments))
     Runner._hand_over = lambda self, places: (places and reach("mid-handover"), hand_over(self, places))
+
+
+def fence_commits(every):
+    commits, send = count(1), Transactions._send
+
+    def send_then_fence(self, producer, outboxes, *more):
+        error = send(self, producer, outboxes, *more)
+        if outboxes and next(commits) % every == 0:
+            self._clients.producer(transactional_id=self._id).init_transactions(30)
+        return error
+
+    Transactions._send = send_then_fence
 
 
 def sabotage(safeguard):
@@ -95,6 +110,8 @@ def sabotage(safeguard):
 if __name__ == "__main__":
     if fault := os.environ.get("FAULT"):
         plant(*fault.split(":"))
+    if every := os.environ.get("FAIL_EVERY"):
+        fence_commits(int(every))
     if safeguard := os.environ.get("SABOTAGE"):
         sabotage(safeguard)
     sys.exit(main())

@@ -1,5 +1,8 @@
 """An engine and its checkpoint with a dict in place of the snapshot topic."""
 
+import math
+from itertools import chain
+
 import numpy as np
 
 from eddyline_worker.config.input_settings import InputSettings
@@ -42,7 +45,10 @@ def batches(rng, batch, largest):
 
 
 def index_of(topic):
-    return Index((offset, *record) for offset, record in enumerate(topic.items()))
+    index = Index(kept_bytes=math.inf)
+    for offset, (key, value) in enumerate(topic.items()):
+        index.add(offset, key, value)
+    return index
 
 
 class Rig:
@@ -55,6 +61,7 @@ class Rig:
             shape=ModelShape(model_per=scope, chunk_size=sizes[0], reference_size=sizes[1], variant=variant),
             inputs=InputSettings(),
             layout=Layout(fields=(Field(("features",), width),)),
+            provisional=False,
             first_epoch=0,
             input_partitions=1,
             snapshot_partitions=1,
@@ -65,11 +72,10 @@ class Rig:
         self.restore()
 
     def restore(self):
-        records, shape = list(self.topic.items()), self.manifest.shape
-        index = index_of(self.topic)
-        head = index.head(0) or Head(topic_id="", offsets={}, next_epoch=0)
-        bulky = [records[at] for at in sorted(index.bulky_offsets(0))]
-        self.checkpoint, unpublished = load_shard(bulky, self.manifest, 0, head, BlobStore(self.part_size))
+        index, shape = index_of(self.topic), self.manifest.shape
+        head, keys = index.head(0) or Head(topic_id="", offsets={}, next_epoch=0), index.keys_of(0)
+        loaded = load_shard(keys, index.take_records(keys), self.manifest, 0, head, BlobStore(self.part_size))
+        _, self.checkpoint, unpublished, self.unreadable = loaded
         self.models = self.checkpoint.models
         new_monitor = monitor_maker(shape, self.policy, self.manifest.layout)
         self.engine = Engine("t", 0, shape.model_per, self.policy, self.models, new_monitor)
@@ -82,8 +88,8 @@ class Rig:
         self.store(self.checkpoint.write(effects))
         return effects
 
-    def store(self, records):
-        for key, value in records:
+    def store(self, writes):
+        for key, value in chain(*writes):
             self.keys_ever.add(key)
             self.bytes_written += len(key) + len(value or b"")
             if value is None:

@@ -29,6 +29,16 @@ QUICK_TIMEOUTS = {
     "EDDYLINE_KAFKA_TRANSACTION_TIMEOUT_MS": "3000",
 }
 
+# Made-up credentials, and no look at the user's own or at a metadata service.
+DUMMY_AWS = {
+    "AWS_ACCESS_KEY_ID": "DUMMYKEYID",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "BOTO_CONFIG": os.devnull,
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+
 
 def wait_for(condition, what, seconds=120):
     deadline = time.monotonic() + seconds
@@ -82,6 +92,12 @@ class Worker:
     def wait_until_ready(self):
         self.wait_until(lambda: self.get("/readyz")[0] == 200, "the worker to be ready")
         return self
+
+    def wait_until_unready(self, reason):
+        """Until /readyz and the metric both give this reason."""
+        self.wait_until(lambda: self.metric("eddyline_unready", reason=reason) == 1, reason)
+        status, text = self.get("/readyz")
+        assert status == 503 and reason in text
 
     def wait_for_more(self, metric, than):
         self.wait_until(lambda: self.metric(metric) > than, f"{metric} to rise")
@@ -235,7 +251,7 @@ class Trial:
     def messages(self, topic):
         """All that a read_committed reader sees, partition by partition."""
         for partition, end in self.ends(topic).items():
-            yield from scan(self.kafka.clients, topic, partition, end)
+            yield from scan(self.kafka.clients, topic, {partition: range(end)})
 
     def assignments(self):
         return [json.loads(message.value()) for message in self.messages(self.assignments_topic)]

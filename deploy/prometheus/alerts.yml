@@ -47,6 +47,15 @@ groups:
           summary: The worker {{ $labels.instance }} is up but gets nothing done
           runbook_url: docs/alerts.md#eddylineworkerstalled
 
+      # Summed over the reasons, so that a worker that goes round between them fires too.
+      - alert: EddylineWorkerNotReady
+        expr: sum by (job, instance) (eddyline_unready) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The worker {{ $labels.instance }} is not ready; its /readyz says why
+          runbook_url: docs/alerts.md#eddylineworkernotready
+
       - alert: EddylineLagGrowing
         expr: |
           sum by (job, topic) (deriv(eddyline_lag_records[10m])) > 0

@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from eddyline_worker.errors import TryLaterError
-from eddyline_worker.kafka.group.membership import is_fenced
+from eddyline_worker.kafka.client.fence import is_checked
 from testkit.trial import wait_for
 
 
@@ -29,13 +29,13 @@ def test_the_broker_fences_a_departed_member_but_not_an_outsider(trial):
     place = [TopicPartition(trial.create().topic, 0, 0)]
     with closing(member(trial)) as consumer:
         stale = consumer.consumer_group_metadata()
-        assert is_fenced(stale) and consumer.memberid().encode() in stale
+        assert is_checked(stale) and consumer.memberid().encode() in stale
     with closing(member(trial)), closing(trial.kafka.clients.consumer()) as outsider:
         with pytest.raises(KafkaException) as refusal:
             begin(trial).send_offsets_to_transaction(place, stale, 30)
         assert refusal.value.args[0].code() in (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.ILLEGAL_GENERATION)
 
-        assert not is_fenced(outsider.consumer_group_metadata())
+        assert not is_checked(outsider.consumer_group_metadata())
         producer = begin(trial, "b")
         producer.send_offsets_to_transaction(place, outsider.consumer_group_metadata(), 30)
         producer.commit_transaction(30)

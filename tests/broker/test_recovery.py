@@ -32,7 +32,7 @@ def follow_advice(trial, line, action):
 
 def rewrite_model(trial, change):
     latest = {message.key(): message.value() for message in trial.messages(trial.snapshot_topic)}
-    key = f"0/model/{trial.topic}#0".encode()
+    key = next(key for key, value in latest.items() if value and b"/model/" in key)
     trial.send([change(latest[key])], topic=trial.snapshot_topic, key=key)
 
 
@@ -45,7 +45,7 @@ def assert_started_over(trial, workload, *flags):
     assert first_of_second_half["seq"] == 0 and first_of_second_half["epoch"] > 0
 
 
-def test_a_damaged_or_newer_snapshot(trial, workload):
+def test_a_damaged_or_newer_snapshot_is_refused_until_the_topic_starts_over(trial, workload):
     rewrite_model(trial, lambda blob: blob[:-1] + bytes([blob[-1] ^ 1]))
     line = refused(trial)
     assert "is damaged" in line
@@ -53,6 +53,40 @@ def test_a_damaged_or_newer_snapshot(trial, workload):
     assert "newer Eddyline" in refused(trial)
     follow_advice(trial, line, "start-over")
     assert_started_over(trial, workload)
+
+
+def test_a_damaged_model_is_named_and_dropped_alone(trial):
+    workload, flags = Workload(trial, 6000, keys=3), ("--model-per", "key")
+    workload.send(3000)
+    trial.run_until_done(*FLAGS, *flags)
+    before = trial.inspect()
+    rewrite_model(trial, lambda blob: blob[:-1] + bytes([blob[-1] ^ 1]))
+    (damaged,) = [model["model"] for model in trial.inspect() if model["phase"] == "damaged"]
+    healthy = [model for model in before if model["model"] != damaged]
+    assert f"{damaged} is damaged: its checksum" in trial.succeeds("inspect")
+    assert trial.eddyline("pin", damaged).returncode == trial.eddyline("inspect", damaged).returncode == 1
+
+    (command,) = re.findall(r"`eddyline (reset [^`]*)`", refused(trial, *flags))
+    assert damaged in command.split()
+    trial.succeeds(*command.split())
+    assert trial.inspect() == healthy
+    workload.send()
+    trial.run_until_done(*FLAGS, *flags)
+    epochs = {model["model"]: model["epoch"] for model in trial.inspect()}
+    assert epochs == {damaged: 1} | {model["model"]: 0 for model in healthy}
+    assert check(workload)[0]
+
+
+def test_a_standby_with_another_frozen_setting_exits_without_disturbing_the_group(trial):
+    workload = Workload(trial, 2000)
+    owner = trial.start(*FLAGS).wait_until_ready()
+    early = trial.start(*FLAGS, "--chunk-seconds", "5").wait_until_ready()  # nothing is frozen yet
+    workload.send()
+    trial.wait_until_done(owner)
+    assert early.refusal()[0] == 2
+    owner.wait_until_ready()
+    code, line = (late := trial.start(*FLAGS, "--chunk-seconds", "5")).refusal()
+    assert code == 2 and "--chunk-seconds unset, not 5" in line and "joining" not in late.log
 
 
 def test_a_snapshot_topic_that_was_deleted_or_is_not_compacted(trial, workload):

@@ -83,12 +83,14 @@ def test_partitions_that_are_held_back_lose_and_repeat_nothing(trial, monkeypatc
     for i, partition in enumerate(np.random.default_rng(0).choice(3, 100_000, p=shares).tolist()):
         producer.produce(trial.topic, b"%d" % i, partition=partition, timestamp=1_700_000_000_000 + i)
     producer.flush(60)
-    lanes, read = reader.Reader(trial.kafka.clients, trial.topic), []
-    lanes.add(dict.fromkeys(range(3), 0))
+    queues, read = reader.Reader(trial.kafka.clients, trial.topic), []
+    queues.add(dict.fromkeys(range(3), 0))
     deadline = time.monotonic() + 60
     while len(read) < 100_000 and time.monotonic() < deadline:
-        lanes.fetch(700)
-        read += [int(message.value()) for message in lanes.release([0, 1, 2]).items]
+        queues.fetch(700)
+        taken = queues.peek([0, 1, 2]).cut(0, 600)
+        queues.advance([0, 1, 2], taken.partitions)
+        read += [int(message.value()) for message in taken.items]
     assert read == list(range(100_000))
 
 
@@ -107,15 +109,23 @@ def test_keys_that_are_request_ids_are_capped_loudly_and_losslessly(trial):
 def test_an_idle_key_expires_with_its_episode_and_state_and_returns_in_a_new_epoch(trial):
     rng, start = np.random.default_rng(0), 1_700_000_000_000
     flags = *FLAGS, "--model-per", "key", "--expire-seconds", "3600"
-    trial.create().send(rng.normal(size=(3000, 2)).tolist(), key=b"idle", timestamp=start)
-    trial.send(rng.normal(9, size=(400, 2)).tolist(), key=b"idle", timestamp=start)
-    trial.send([[0, 0]] * 3, key=b"busy", timestamp=4_000_000_000_000)  # one wrong clock expires no one
-    trial.send([[0, 0]] * 30, key=b"busy", timestamp=start + 3_000_000)
-    trial.run_until_done(*flags)
-    assert [model["model"].split("/")[-1] for model in trial.inspect()] == ["busy", "idle"]
+    producer = trial.create().producer()
 
-    trial.send([[0, 0]] * 30, key=b"busy", timestamp=start + 4_000_000)
+    def others_report(at):
+        for key in ["busy", "other"] * 15:
+            producer.produce(trial.topic, b"[0, 0]", key, timestamp=at)
+        producer.flush(30)
+
+    trial.send(rng.normal(size=(3000, 2)).tolist(), key=b"idle", timestamp=start)
+    trial.send(rng.normal(9, size=(400, 2)).tolist(), key=b"idle", timestamp=start)
+    others_report(start)
+    trial.send([[[0, 0]] * 50], key=b"busy", timestamp=start + 30 * 86_400_000)  # a wrong clock
+    others_report(start + 3_000_000)
     trial.run_until_done(*flags)
+    assert [model["model"].split("/")[-1] for model in trial.inspect()] == ["busy", "idle", "other"]
+
+    others_report(start + 4_000_000)
+    assert f"by --expire-seconds: {trial.topic}/key/idle" in trial.run_until_done(*flags).log
     live = {message.key(): message.value() for message in trial.messages(trial.snapshot_topic)}
     assert not [key for key, value in live.items() if value and b"idle" in key + value]
     statuses = [event["status"] for event in trial.events()]

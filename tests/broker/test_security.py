@@ -1,9 +1,15 @@
-"""TLS, SCRAM and the permissions that docs/guarantees.md lists, against the real broker."""
+"""TLS, SCRAM, OAuth and the permissions that docs/guarantees.md lists, against the real broker."""
+
+import base64
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from confluent_kafka import admin as acl
 
-from testkit.trial import Trial, wait_for
+from testkit.trial import DUMMY_AWS, Trial, wait_for
 from testkit.workload import FLAGS, Workload, check
 
 PASSWORD = "correct-horse-battery"
@@ -81,3 +87,61 @@ def test_an_untrusted_certificate_gets_one_line(trial):
     result = trial.eddyline("run", EDDYLINE_KAFKA_SSL_CA_LOCATION="")
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1 and "certificate" in line
+
+
+def unsigned_token():
+    parts = {"alg": "none"}, {"sub": "oauth", "iat": int(time.time()) - 60, "exp": int(time.time()) + 3600}
+    return "".join(
+        base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts
+    )
+
+
+class TokenEndpoint(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"access_token": self.server.token}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def oauth_trial(trial):
+    trial.environment = {
+        name: value for name, value in trial.environment.items() if "SASL" not in name + value
+    }
+    trial.create().send([[1, 2]] * 600)
+    return trial
+
+
+def test_logins_with_an_oauth_token_from_a_file_and_from_a_provider(oauth_trial, tmp_path):
+    trial, token = oauth_trial, unsigned_token()
+    (tmp_path / "token").write_text(f"{token}\n")
+    worker = trial.run_until_done("--oauth-token-file", tmp_path / "token", "--log-level", "debug")
+    assert len(trial.assignments()) == 600 and token not in worker.log
+
+    with HTTPServer(("127.0.0.1", 0), TokenEndpoint) as provider:
+        provider.token = token
+        threading.Thread(target=provider.serve_forever, daemon=True).start()
+        trial.environment |= {
+            "EDDYLINE_KAFKA_SECURITY_PROTOCOL": "SASL_SSL",
+            "EDDYLINE_KAFKA_SASL_MECHANISM": "OAUTHBEARER",
+            "EDDYLINE_KAFKA_SASL_OAUTHBEARER_METHOD": "oidc",
+            "EDDYLINE_KAFKA_SASL_OAUTHBEARER_CLIENT_ID": "eddyline",
+            "EDDYLINE_KAFKA_SASL_OAUTHBEARER_CLIENT_SECRET": PASSWORD,
+            "EDDYLINE_KAFKA_SASL_OAUTHBEARER_TOKEN_ENDPOINT_URL": f"http://127.0.0.1:{provider.server_port}/token",
+        }
+        trial.send([[1, 2]] * 100)
+        trial.run_until_done()
+        provider.shutdown()
+    assert len(trial.assignments()) == 700
+
+
+def test_an_msk_token_reaches_the_broker_and_its_refusal_is_one_line(oauth_trial):
+    """Only MSK itself can accept one."""
+    result = oauth_trial.eddyline("run", "--msk-iam-region", "eu-west-1", **DUMMY_AWS)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1 and "refused the login" in line and "invalid_token" in line

@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import pytest
 
 from eddyline_worker.cli import demo
+from testkit.raw_producer import send_with_raw_headers
 from testkit.workload import FLAGS, Workload, check
 
 
@@ -100,6 +102,51 @@ def test_odd_ids_and_a_message_of_many_bad_rows_do_no_harm(trial):
     letters = trial.dead_letters()
     assert len(trial.assignments()) + len(letters) == 600 + len(odd) + 5001
     assert sum(len(value) for value, _ in letters) < 2 << 20
+
+
+def test_a_header_name_that_is_not_utf8_does_no_harm(trial):
+    headers = [(b"trace", b"abc"), (b"\xff\xfe", b"x"), (b"\xff", b"")]
+    trial.create()
+    for value in (b"[1, 2]", b"[1, NaN]", b"[3, 4]", b"not json"):
+        send_with_raw_headers(trial.brokers, trial.topic, value, headers)
+    trial.run_until_done()
+    ((value, kept),) = trial.dead_letters()
+    assert (value, kept["trace"], len(trial.assignments())) == (b"not json", "abc", 3)
+
+
+@pytest.mark.parametrize("scope", ["topic", "key"])
+def test_a_layout_from_a_smoke_test_gives_way_and_the_next_one_lasts(trial, scope):
+    rows, flags = np.random.default_rng(0).normal(size=(1300, 2)).tolist(), ("--model-per", scope)
+    trial.create().send([b"junk"] * 20)
+    worker = trial.start(*flags)
+    worker.wait_until_unready("choosing_features")
+    trial.send([{"test": 0.5}, {"test": 0.1}, {"test": 0.7}], key=b"k")
+    trial.wait_until_done(worker)
+    worker.wait_until_ready().stop()
+
+    trial.send([{"temp": a, "flow": b} for a, b in rows[:600]], key=b"k")
+    assert "it now has 2 features: flow, temp" in trial.run_until_done(*flags).log
+    assert len(trial.dead_letters()) == 20
+    trial.send([{"other": a} for a, _ in rows[600:]], key=b"k")
+    trial.run_until_done(*flags)
+    assert len(trial.dead_letters()) == 720
+    (model,) = trial.inspect()
+    assert (model["epoch"], model["seq"], trial.inspect(model["model"])["features"]) == (
+        1,
+        600,
+        ["flow", "temp"],
+    )
+
+
+def test_events_can_be_limited_to_one_group(trial):
+    window = {"first_seq": 0, "last_seq": 1}
+    event = {"model": "m", "status": "started", "kind": "share", "summary": "s", "window": window}
+    trial.create(topic=trial.events_topic).send(
+        [event | {"group": group} for group in "aba"], trial.events_topic
+    )
+    for variable, flags, groups in (("", (), "aba"), ("", ("--group", "b"), "b"), ("a", (), "aa")):
+        shown = trial.eddyline("events", "--no-follow", "--json", *flags, EDDYLINE_GROUP=variable).stdout
+        assert [json.loads(line)["group"] for line in shown.splitlines()] == list(groups)
 
 
 def test_a_lasting_change_of_shape_is_loud(trial):

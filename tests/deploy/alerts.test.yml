@@ -64,6 +64,19 @@ tests:
         eval_time: 9m
         exp_samples: [{labels: '{instance="frozen"}', value: 1}, {labels: '{instance="blocked"}', value: 1}]
 
+  - name: a worker with no features, one that fails and restores in turn, and one that only restarts
+    interval: 1m
+    input_series:
+      - {series: 'eddyline_unready{instance="junk", reason="choosing_features"}', values: 1x7}
+      - {series: 'eddyline_unready{instance="aborting", reason="not_committing"}', values: 1 0 1 0 1 0 1 0}
+      - {series: 'eddyline_unready{instance="aborting", reason="restoring"}', values: 0 1 0 1 0 1 0 1}
+      - {series: 'eddyline_unready{instance="restarted", reason="restoring"}', values: 0 1 1 0 0 1 1 1}
+      - {series: 'eddyline_unready{instance="idle", reason="not_committing"}', values: 0x7}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="EddylineWorkerNotReady", alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{labels: '{instance="junk"}', value: 1}, {labels: '{instance="aborting"}', value: 1}]
+
   - name: lag that grows, and a backlog that shrinks
     interval: 1m
     input_series:

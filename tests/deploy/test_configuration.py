@@ -44,6 +44,29 @@ def test_the_workflow_is_valid_and_runs_the_checks():
     assert {"run": ".ci/run"} in yaml.safe_load(workflow.read_text())["jobs"]["check"]["steps"]
 
 
+def test_a_clone_with_windows_line_endings_gets_the_same_files(tmp_path):
+    checkout = ["git", "-c", "core.autocrlf=true", "checkout-index", "--all", f"--prefix={tmp_path}/"]
+    subprocess.run(checkout, cwd=ROOT, check=True)
+    for name in ("deploy/image/start", "deploy/image/requirements.txt", "Dockerfile", ".ci/run"):
+        assert b"\r" not in (tmp_path / name).read_bytes()
+    assert (tmp_path / "tests/worker/format_1.zip").read_bytes() == (
+        ROOT / "tests/worker/format_1.zip"
+    ).read_bytes()
+
+
+@pytest.mark.parametrize(("given", "used"), [("tcp://10.0.0.7:80", "9464"), ("8000", "8000")])
+def test_the_image_keeps_its_metrics_port_beside_a_service_of_that_name(tmp_path, given, used):
+    for name, script in {"cp": "", "eddyline": 'echo "$EDDYLINE_METRICS_PORT"'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    variables = {
+        "PATH": f"{tmp_path}:/usr/bin:/bin",
+        "NUMBA_CACHE_DIR": tmp_path,
+        "EDDYLINE_METRICS_PORT": given,
+    }
+    assert subprocess.check_output(["sh", DEPLOY / "image/start"], env=variables, text=True) == f"{used}\n"
+
+
 def test_each_alert_has_a_test_and_a_runbook_entry():
     rules = [rule for group in read_yaml("prometheus/alerts.yml")["groups"] for rule in group["rules"]]
     entries = re.findall(r"^## (Eddyline\w+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
@@ -86,7 +109,8 @@ def test_the_image_pins_every_dependency_and_copies_what_exists():
     lines = (DEPLOY / "image/requirements.txt").read_text().splitlines()
     pins = {canonicalize_name(line.split("==")[0]): line.split("==")[1] for line in lines if line[0] != "#"}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for needed in map(Requirement, project["dependencies"] + project["optional-dependencies"]["registry"]):
+    extras = project["optional-dependencies"]
+    for needed in map(Requirement, project["dependencies"] + extras["registry"] + extras["msk"]):
         assert pins[canonicalize_name(needed.name)] in needed.specifier
     let_in = tuple(line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line[0] == "!")
     for sources in re.findall(r"^COPY (?!--from)(.*) \S+$", DOCKERFILE, re.MULTILINE):

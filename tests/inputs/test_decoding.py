@@ -12,7 +12,7 @@ from eddyline_worker.config.input_settings import InputSettings, RegistrySetting
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.limits import MAX_ID_LENGTH, MAX_MESSAGE_BYTES
 from eddyline_worker.inputs.values import as_seconds
-from testkit.messages import decode, decoder_for, messages, noise, outcome
+from testkit.messages import decode, decoder_for, message, messages, noise, outcome
 
 ROWS = noise(12, 3)
 NAMED = [dict(zip("abc", row, strict=True)) for row in ROWS]
@@ -208,3 +208,32 @@ def test_a_large_batch_keeps_each_vector_with_its_own_id_and_place():
     decoded = decode(values)
     assert decoded.ids == decoded.sources.tolist() == [i for i in range(3000) if i % 700]
     assert np.array_equal(decoded.values, X[decoded.sources])
+
+
+@pytest.mark.parametrize("most_rows", [1, 7, 25, 1000])
+def test_a_batch_stops_soon_after_its_most_rows_and_the_rest_follows(most_rows):
+    rows = noise(10, 2)
+    contents = [rows if i % 3 == 0 else b"junk" if i % 7 == 0 else rows[0] for i in range(40)]
+    decoder, rest, batches = decoder_for(contents), messages(contents), []
+    while rest:
+        batches.append(decoder.decode(rest, most_rows))
+        rest = rest[batches[-1].messages :]
+        assert sum(row is not None for row in batches[-1].rows) < most_rows + 10
+    assert outcome(batches) == outcome([decoder.decode(messages(contents))])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ([[1]] * 100_001, "100,001 rows"),
+        ([{"x0": 1}] * 50_000, "50,000 rows of 100 values"),
+        ({"rows": [{"x0": 1}] * 3000} | dict.fromkeys(map(str, range(2000))), "3,000 rows of 2,000 values"),
+        (message([{"x0": 1}] * 2000, key=b"k" * 30_000), "the key, repeated"),
+    ],
+    ids=["rows", "values", "inherited", "key"],
+)
+def test_a_message_that_expands_too_far_is_one_reject(content, cause):
+    usual = [{f"x{j}": value for j, value in enumerate(row)} for row in noise(50, 100)]
+    batch = decoder_for(usual, rows_field="rows").decode(messages([content, usual[0]]))
+    (reject,) = batch.rejects
+    assert (reject.reason, len(batch)) == ("too_large", 1) and cause in reject.detail

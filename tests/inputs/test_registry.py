@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import fastavro
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import TryLaterError, UsageError
@@ -46,7 +47,7 @@ RECORDS = [{"a": a, "b": b} for a, b in ROWS]
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.headers.get("Authorization"))
-        answer = ANSWERS.get(self.path.partition("?")[0])
+        answer = None if self.server.hiding else ANSWERS.get(self.path.partition("?")[0])
         status, body = (200, answer) if answer else (404, {"error_code": 40403, "message": "not found"})
         if self.server.trouble:
             status, body = self.server.trouble, {"error_code": self.server.trouble, "message": "trouble"}
@@ -61,7 +62,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.trouble, server.requests = None, []
+        server.trouble, server.hiding, server.requests = None, False, []
         url = f"http://127.0.0.1:{server.server_port}"
         server.settings = RegistrySettings(registry_url=url, registry_auth="me:hunter2")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -123,6 +124,32 @@ def test_an_outage_is_waited_out(server, status):
     assert decoder.decode(messages(AVRO)).values.tolist() == ROWS
 
 
+def test_a_registry_that_hides_every_schema_is_waited_for(server):
+    restarted, running = decoder_for(AVRO, server.settings), decoder_for(AVRO, server.settings)
+    running.decode(messages(AVRO))
+    new_version = messages([framed(2, json.dumps(datum).encode()) for datum in RECORDS])
+    server.hiding = True
+    for decoder in (restarted, running):
+        with pytest.raises(TryLaterError, match="may read them"):
+            decoder.decode(new_version)
+    assert layout_of(AVRO, server.settings) is None
+    server.hiding = False
+    assert (
+        restarted.decode(new_version).values.tolist() == running.decode(new_version).values.tolist() == ROWS
+    )
+
+
+@pytest.mark.parametrize("remembered", [True, False], ids=["format 2", "format 1"])
+def test_an_unknown_id_is_asked_for_once_and_blocks_nothing_after_a_restart(server, remembered):
+    layout = layout_of(AVRO, server.settings)
+    layout = layout if remembered else replace(layout, known_schema=None)
+    decoder, server.requests = Decoder(layout, InputSettings(), server.settings), []
+    for _ in range(3):
+        batch = decoder.decode(messages([framed(99, b"x")] * 100 + ([] if remembered else AVRO)))
+        assert [reject.reason for reject in batch.rejects] == ["bad_schema"] * 100
+    assert len(server.requests) <= 4
+
+
 def test_a_registry_that_is_down(server):
     server.shutdown()
     server.server_close()
@@ -147,4 +174,10 @@ def test_a_worker_waits_for_the_registry_and_then_reads_avro(server, trial):
     trial.wait_until_done(worker)
     assert [assignment["offset"] for assignment in trial.assignments()] == list(range(6))
     assert [value for value, _ in trial.dead_letters()] == [framed(99, b"x")]
-    assert "hunter2" not in worker.log
+
+    server.trouble = 429
+    trial.send([framed(2, json.dumps(RECORDS[0]).encode())])
+    worker.wait_until_unready("schema_registry")
+    server.trouble = None
+    trial.wait_until_done(worker.wait_until_ready())
+    assert len(trial.assignments()) == 7 and "hunter2" not in worker.log

@@ -3,6 +3,9 @@
 import gc
 import json
 import re
+import shlex
+import signal
+import subprocess
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -11,13 +14,15 @@ import numpy as np
 import pytest
 
 from eddyline_worker.cli import dispatch
-from eddyline_worker.config import loading
+from eddyline_worker.config import loading, secrets
 from eddyline_worker.config.settings import Connection, ModelShape, Service, flag
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client import admin
 from eddyline_worker.kafka.client.clients import Clients
 from eddyline_worker.telemetry import logs
+from eddyline_worker.telemetry.memory import memory_limit
 from testkit.broker import free_port
+from testkit.trial import EDDYLINE, Worker
 
 
 @pytest.fixture
@@ -28,7 +33,9 @@ def eddyline(capsys, tmp_path, monkeypatch):
         code = dispatch.main(list(map(str, arguments)))
         return code, *capsys.readouterr()
 
-    return run
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def write_readings(path, count=6000):
@@ -98,8 +105,92 @@ def test_bad_usage_gets_one_line_and_exit_code_2(eddyline, arguments, cause):
     assert code == 2 and cause in line and "hunter22" not in line
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--kafka sasl.password=hunter22 run",
+        "--kafka=sasl.password=hunter22 run",
+        "--registry-auth me:hunter22 run",
+        "--kafka sasl.pasword=hunter22 run",
+        f"{RUN} --kafka sasl.password:hunter22",
+        f"{RUN} --kafka sasl.password:hunter22=",
+        f"{RUN} --kafka linger.ms=x,sasl.password=hunter22",
+        f"{RUN} --sasl.password=hunter22",
+        f"{RUN} --sasl-password:hunter22",
+        f"{RUN} --group sasl.password=hunter22",
+        f"{RUN} --chunk-size sasl.oauthbearer.client.secret=hunter22",
+        "run --topic t --brokers me:hunter22@127.0.0.1:1 --model-per me:hunter22@127.0.0.1:1",
+        "recover sasl.password=hunter22 --brokers 127.0.0.1:1 --topic t",
+        "recover --kafka sasl.password= hunter22 --brokers 127.0.0.1:1 --topic t",
+        "replay --registry-auth me:hunter22",
+    ],
+)
+def test_a_slip_never_prints_the_password(eddyline, monkeypatch, arguments):
+    monkeypatch.setattr(secrets, "_secrets", {})
+    code, shown, errors = eddyline(*arguments.split())
+    assert code == 2 and errors and "hunter22" not in shown + errors
+
+
+def test_the_variables_of_kubernetes_services_are_ignored(monkeypatch):
+    for service in ("EDDYLINE", "EDDYLINE_METRICS", "EDDYLINE_KAFKA", "EDDYLINE_KAFKA_0"):
+        for suffix in (
+            "SERVICE_HOST",
+            "SERVICE_PORT",
+            "SERVICE_PORT_HTTP",
+            "PORT_80_TCP_ADDR",
+            "PORT_80_TCP_PORT",
+        ):
+            monkeypatch.setenv(f"{service}_{suffix}", "80")
+        for suffix in ("PORT", "PORT_80_TCP"):
+            monkeypatch.setenv(f"{service}_{suffix}", "tcp://10.0.0.7:80")
+    monkeypatch.setenv("EDDYLINE_KAFKA_SASL_KERBEROS_SERVICE_NAME", "kafka")
+    sections = (Connection, Service)
+    known = {setting.name for setting in loading.settings_of(sections)}
+    connection, service = loading.load(sections, dispatch._build_parser().parse_args(RUN.split()), known)
+    assert (connection.kafka, service.metrics_port) == ({"sasl.kerberos.service.name": "kafka"}, None)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["- --assignments in.csv < in.csv", "in.csv --events link.csv", "in.csv --assignments - >> in.csv"],
+)
+def test_replay_never_writes_to_its_input(tmp_path, command):
+    write_readings(tmp_path / "in.csv", 100)
+    (tmp_path / "link.csv").hardlink_to(tmp_path / "in.csv")
+    before = (tmp_path / "in.csv").read_bytes()
+    line = f"{shlex.join(EDDYLINE)} replay {command}"
+    result = subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 2 and "would be overwritten" in result.stderr
+    assert (tmp_path / "in.csv").read_bytes() == before
+
+
+def test_sigterm_during_start_up_exits_0(tmp_path):
+    worker = Worker(
+        [*EDDYLINE, "run", "--brokers", f"127.0.0.1:{free_port()}", "--topic", "t"], None, tmp_path / "log"
+    )
+    worker.wait_until_unready("starting")
+    worker.stop()
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files", "limit"),
+    [
+        ("0::/pod/worker", {"pod/worker/memory.max": "max", "pod/memory.max": "3000"}, 3000),
+        ("0::/", {"memory.max": "2000"}, 2000),
+        ("4:cpu,memory:/docker/1", {"memory/memory.limit_in_bytes": "1000"}, 1000),
+        ("0::/", {"memory.max": "max"}, 8192),
+    ],
+)
+def test_the_memory_limit_is_the_least_that_applies(tmp_path, cgroup, files, limit):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": cgroup, "proc/meminfo": "MemTotal: 8 kB"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert memory_limit(tmp_path) == limit
+
+
 def test_a_misspelt_variable_is_refused(eddyline, monkeypatch):
-    monkeypatch.setenv("EDDYLINE_PORT", "tcp://kubernetes-sets-this")
+    monkeypatch.setenv("EDDYLINE_HOME", "meant for another program")
     monkeypatch.setenv("EDDYLINE_CHUNKSIZE", "100")
     code, _, errors = eddyline("replay", "any.csv")
     assert code == 2 and "did you mean EDDYLINE_CHUNK_SIZE" in errors

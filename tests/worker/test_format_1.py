@@ -33,7 +33,7 @@ def test_released_state_opens_and_goes_on(case, variant, scope, width):
 
     rig = Rig(scope, width, sizes=(50, 400), topic=topic, variant=variant)
     assert rig.checkpoint.head.offsets == {0: expected["offset"]}
-    assert rig.events == []
+    assert (rig.events, rig.unreadable) == ([], {})
     assert rig.models.by_name.keys() == expected["models"].keys()
     for name, model in rig.models.by_name.items():
         was, status = expected["models"][name], model.monitor.status()

@@ -19,7 +19,8 @@ def merged(stamps, rng):
             Messages.joined([waiting[p], unread[p].cut(0, size)]),
             unread[p].cut(size, None),
         )
-        batch, waiting = merge(waiting, [bool(piece.items) for piece in unread])
+        batch = merge(waiting, [bool(piece.items) for piece in unread])
+        waiting = [piece.cut((batch.partitions == p).sum(), None) for p, piece in enumerate(waiting)]
         released += batch.items
     for p, s in enumerate(stamps):
         assert [i for partition, i in released if partition == p] == list(range(len(s)))

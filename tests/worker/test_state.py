@@ -3,6 +3,8 @@
 import json
 import struct
 import zlib
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +13,10 @@ from eddyline import SnapshotError, storage
 from eddyline_worker.engine import names
 from eddyline_worker.engine.effects import Effects
 from eddyline_worker.outputs.events import event_message
-from eddyline_worker.state import checkpoint
-from eddyline_worker.state.blobs import BlobStore, assemble
+from eddyline_worker.state import checkpoint, contents, journal
+from eddyline_worker.state.blobs import BlobStore
 from eddyline_worker.state.contents import whole_record
-from testkit.rig import Rig, batch_of, batches, fleet, index_of
+from testkit.rig import Rig, batch_of, batches, fleet
 
 
 def by_id(events):
@@ -25,7 +27,7 @@ def by_id(events):
 def test_neither_batching_nor_restores_change_the_output(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     if seed % 2:  # so that snapshots which are due must wait their turn
-        monkeypatch.setattr(checkpoint, "SNAPSHOT_BYTES_PER_TRANSACTION", 1)
+        monkeypatch.setattr(checkpoint, "SNAPSHOT_BYTES_PER_BATCH", 1)
     options = {"scope": "topic"} if seed < 2 else {"expire_seconds": 500}
     vectors, at_once, in_pieces = fleet(rng, 6000), Rig(**options), Rig(**options)
     at_once.process(vectors)
@@ -89,25 +91,56 @@ def stored():
     return rig.topic
 
 
-def test_any_missing_record_is_noticed(stored):
+def test_a_missing_record_is_noticed_and_harms_only_its_own_model(stored):
     for key in stored:
-        with pytest.raises(SnapshotError):
-            Rig(topic={other: value for other, value in stored.items() if other != key})
+        rest = {other: value for other, value in stored.items() if other != key}
+        if b"/model/" in key:
+            rig, name = Rig(topic=rest), key.decode().removeprefix("0/model/").rpartition("#")[0]
+            assert (list(rig.unreadable), len(rig.models.by_name)) == ([name], 1)
+        else:
+            with pytest.raises(SnapshotError):
+                Rig(topic=rest)
 
 
-def resealed(topic):
-    """With every checksum made right again, as someone who can write to the topic would."""
-    topic = {key: v[:8] + struct.pack("<I", zlib.crc32(v[12:])) + v[12:] for key, v in topic.items()}
-    head, blobs = index_of(topic).head(0), BlobStore(1)
-    for name, parts in assemble(record for record in topic.items() if record[0] != b"0/head#0"):
-        blobs.remember(name, parts)
-    head.digest = blobs.digest
-    return topic | dict([whole_record("0/head", head)])
+def test_an_upload_that_was_never_finished_changes_nothing_and_is_cleared_away(stored):
+    rng, rig = np.random.default_rng(2), Rig(topic=dict(stored), part_size=5000)
+    before = {name: model.monitor.to_bytes() for name, model in rig.models.by_name.items()}
+    uploads, _ = rig.checkpoint.write(rig.engine.process(fleet(rng, 2000, machines=3)), everything=True)
+    for count in (1, len(uploads) // 2, len(uploads)):
+        successor = Rig(topic=stored | dict(uploads[:count]))
+        assert {name: model.monitor.to_bytes() for name, model in successor.models.by_name.items()} == before
+        successor.process(fleet(rng, 10, machines=2))
+        assert sum(map(len, successor.topic.values())) == successor.checkpoint.blobs.size + len(
+            successor.topic[b"0/head#0"]
+        )
+        successor.restore()
+        assert successor.models.by_name.keys() == before.keys()
+
+
+def test_the_stored_form_changes_only_on_purpose():
+    """Once a format is released, a change to this text needs a new format and a migration."""
+    kinds = [*contents.MIGRATIONS, journal.StoredEntryRows]
+    described = "".join(f"{kind.__name__} {storage.describe(kind)}\n" for kind in kinds)
+    assert described == Path(__file__).with_name("stored_form.txt").read_text()
+
+
+def blobs_of(topic):
+    return dict(BlobStore(1).read(topic, topic.items()))
+
+
+def resealed(blobs):
+    """A topic with every checksum made right again, as someone who can write to it would."""
+    blobs = {name: b[:8] + struct.pack("<I", zlib.crc32(b[12:])) + b[12:] for name, b in blobs.items()}
+    head, store = contents.unpack(contents.Head, blobs.pop("0/head")), BlobStore(1 << 20)
+    for name, blob in blobs.items():
+        store.put(name, blob)
+    head.digest = store.digest
+    return dict([*chain(*store.take_writes()), whole_record("0/head", head)])
 
 
 def test_tampered_state_is_refused_or_works(stored):
     rng, refused = np.random.default_rng(0), 0
-    more = fleet(rng, 120, machines=2)
+    more, stored = fleet(rng, 120, machines=2), blobs_of(stored)
     for _ in range(600):
         key = list(stored)[rng.integers(len(stored))]
         blob = bytearray(stored[key])
@@ -119,6 +152,7 @@ def test_tampered_state_is_refused_or_works(stored):
         except SnapshotError:
             refused += 1
         else:
+            refused += bool(rig.unreadable)
             assert len(rig.process(more).batch) == len(more)
     assert 100 < refused < 600
 

@@ -15,3 +15,7 @@ class UsageError(EddylineError):
 
 class TryLaterError(Exception):
     """A service is away for now. Nothing is wrong with the data, so the same work is tried again."""
+
+
+class SchemaAccessError(TryLaterError):
+    """A Schema Registry denies having a schema, but may only be hiding it from this user."""

@@ -23,6 +23,7 @@ from eddyline_worker.kafka.client.scan import follow, scan
 from eddyline_worker.kafka.job import Job
 from eddyline_worker.kafka.runner import Runner
 from eddyline_worker.outputs.events import describe_event
+from eddyline_worker.telemetry.health import Health
 from eddyline_worker.telemetry.heartbeat import Heartbeat
 from eddyline_worker.telemetry.logs import log
 from eddyline_worker.telemetry.metrics import Metrics
@@ -102,7 +103,7 @@ def _run_through_worker(topic: str, records: list[tuple[None, bytes]]) -> tuple[
     job = Job("eddyline", service, outputs, ModelShape(), ModelPolicy(), InputSettings(), RegistrySettings())
     admin = EmbeddedBroker(job.group)
     runner = Runner(
-        admin, admin.prepare(topic, outputs), job, Metrics(job.group, [topic], heartbeat), heartbeat
+        admin, admin.prepare(topic, outputs), job, Metrics(job.group, [topic], Health(heartbeat)), heartbeat
     )
     compile_kernels(job.shape.variant)
     publisher = Publisher(admin.clients, topic, partition=0)
@@ -119,7 +120,9 @@ def _run_through_worker(topic: str, records: list[tuple[None, bytes]]) -> tuple[
     if len(assignments) < len(records):
         raise EddylineError(f"only {len(assignments)} of {len(records)} assignments arrived in time")
     ends = admin.ends(outputs.events_topic, range(admin.require(outputs.events_topic).partitions))
-    events = (m for p, end in ends.items() for m in scan(admin.clients, outputs.events_topic, p, end))
+    events = (
+        m for p, end in ends.items() for m in scan(admin.clients, outputs.events_topic, {p: range(end)})
+    )
     return assignments, _decoded(events)
 
 

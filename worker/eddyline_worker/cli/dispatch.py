@@ -3,12 +3,13 @@
 import argparse
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NamedTuple, NoReturn
 
-from eddyline_worker.config import loading
+from eddyline_worker.config import loading, secrets
 from eddyline_worker.config import settings as s
 from eddyline_worker.config.input_settings import FileSettings, InputSettings, RegistrySettings
 from eddyline_worker.config.loading import Section
@@ -36,7 +37,9 @@ COMMANDS = {
     "feed": Subcommand(
         "feed:feed", "publish a file's rows", (s.Feed, s.Connection, InputSettings, FileSettings)
     ),
-    "events": Subcommand("events:events", "follow the drift events", (s.Follow, *_LIVE, s.OutputTopics)),
+    "events": Subcommand(
+        "events:events", "follow the drift events", (s.Follow, s.Connection, s.OutputTopics)
+    ),
     "inspect": Subcommand("inspect:inspect", "list the models, or show one", (s.Inspect, *_LIVE)),
     "reset": Subcommand("steer:reset", "make a model forget everything", (s.Steer, *_LIVE)),
     "pin": Subcommand("steer:pin", "freeze a model's reference", (s.Steer, *_LIVE)),
@@ -50,6 +53,9 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        # The word in a command's place is not repeated: it may be the value of a misplaced option.
+        if "invalid choice" in message:
+            message = f"the command must come first, and be one of {', '.join(COMMANDS)}"
         raise UsageError(f"{message}; see {self.prog} --help")
 
 
@@ -71,11 +77,12 @@ def _build_parser() -> argparse.ArgumentParser:
 
 
 def _dispatch(arguments: Sequence[str] | None) -> None:
+    secrets.hide_in_arguments(sys.argv[1:] if arguments is None else arguments)
     parser = _build_parser()
-    flags, strays = parser.parse_known_args(arguments)
-    if strays:
+    flags, extras = parser.parse_known_args(arguments)
+    if extras:
         # Only a flag's name is repeated: a stray value may be a password.
-        what = strays[0].split("=")[0] if strays[0].startswith("--") else "argument"
+        what = extras[0].split("=")[0] if extras[0].startswith("--") else "argument"
         raise UsageError(f"unexpected {what}; see eddyline {flags.command or 'COMMAND'} --help")
     if flags.version:
         print(import_module("importlib.metadata").version("eddyline"))
@@ -88,6 +95,9 @@ def _dispatch(arguments: Sequence[str] | None) -> None:
     log_settings, *sections = loading.load((s.LogSettings, *command.sections), flags, known)
     assert isinstance(log_settings, s.LogSettings)
     logs.start(log_settings)
+    if flags.command == "run":
+        # Until the worker joins the group it owns nothing, so there is nothing to hand over.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     module, function = command.function.split(":")
     getattr(import_module(f"eddyline_worker.cli.{module}"), function)(*sections)
 
@@ -108,6 +118,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (TryLaterError, OSError) as error:
         logs.log.error("%s", error)
+        return 1
+    except MemoryError:
+        logs.log.error("there is not enough memory for the models; nothing that was committed is lost")
         return 1
     except KeyboardInterrupt:
         return 130

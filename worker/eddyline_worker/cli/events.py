@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Message
 
-from eddyline_worker.config.settings import Connection, Follow, Group, OutputTopics
+from eddyline_worker.config.settings import Connection, Follow, OutputTopics
 from eddyline_worker.kafka.client.admin import Admin, connect
 from eddyline_worker.kafka.client.scan import follow, scan
 from eddyline_worker.outputs.events import describe_event
 from eddyline_worker.telemetry.logs import log, printable
 
 
-def events(job: Follow, connection: Connection, group: Group, outputs: OutputTopics) -> None:
-    admin = connect(connection, group.group)
+def events(job: Follow, connection: Connection, outputs: OutputTopics) -> None:
+    admin = connect(connection)
     with closing(_read(admin, outputs.events_topic, job.follow)) as stream:
         for message in stream:
             try:
@@ -23,6 +23,8 @@ def events(job: Follow, connection: Connection, group: Group, outputs: OutputTop
                 line = describe_event(event)
             except (ValueError, LookupError, TypeError):
                 log.warning("the message at offset %s is not a drift event", message.offset())
+                continue
+            if job.group and event.get("group") != job.group:
                 continue
             when = datetime.fromtimestamp(message.timestamp()[1] / 1000, UTC)
             readable = f"{when:%Y-%m-%d %H:%M:%SZ}  {printable(line)}"
@@ -35,4 +37,4 @@ def _read(admin: Admin, topic: str, for_ever: bool) -> Generator[Message, None, 
         yield from follow(admin.clients, topic, dict.fromkeys(partitions, OFFSET_BEGINNING))
     else:
         for partition, end in admin.stable_ends(topic, partitions).items():
-            yield from scan(admin.clients, topic, partition, end)
+            yield from scan(admin.clients, topic, {partition: range(end)})

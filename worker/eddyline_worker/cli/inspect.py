@@ -9,14 +9,16 @@ from rich.table import Table
 
 from eddyline_worker.config.settings import Connection, Group, Inspect
 from eddyline_worker.engine.models import Model, ModelEvent
-from eddyline_worker.errors import UsageError
+from eddyline_worker.errors import EddylineError, UsageError
 from eddyline_worker.kafka.client.admin import connect
-from eddyline_worker.kafka.recovery.read_models import StoredShard, find_model, read_models, topics_with_state
+from eddyline_worker.kafka.recovery.read_models import find_model, read_models, topics_with_state
 from eddyline_worker.outputs.events import describe_event, event_message
+from eddyline_worker.state.load import Loaded
 from eddyline_worker.telemetry.logs import printable
 
 _FEATURES_SHOWN = 8
 _CHANGES_SHOWN = 10
+_RESET_ADVICE = "`eddyline reset MODEL` drops it and keeps the others"
 
 Facts = dict[str, Any]
 
@@ -26,15 +28,15 @@ def inspect(job: Inspect, connection: Connection, group: Group) -> None:
     facts: Facts | list[Facts]
     if job.model:
         shard = find_model(admin, job.model)
+        if job.model in shard.unreadable:
+            raise EddylineError(f"{job.model} is damaged: {shard.unreadable[job.model]}; {_RESET_ADVICE}")
         facts = _details(shard.checkpoint.models.by_name[job.model], shard)
     else:
         topics = topics_with_state(admin)
         for topic in set(job.topic).difference(topics):
             raise UsageError(f"the group {group.group} has no models for the topic {topic}")
         shards = (shard for topic in job.topic or topics for shard in read_models(admin, topic))
-        listed = (
-            _outline(model, shard) for shard in shards for model in shard.checkpoint.models.by_name.values()
-        )
+        listed = (outline for shard in shards for outline in _outlines(shard))
         facts = sorted(listed, key=lambda outline: outline["model"])
     if job.json:
         print(json.dumps(json.loads(msgspec.json.encode(facts)), indent=2))
@@ -44,7 +46,14 @@ def inspect(job: Inspect, connection: Connection, group: Group) -> None:
         _show_list(facts, group.group)
 
 
-def _outline(model: Model, shard: StoredShard) -> Facts:
+def _outlines(shard: Loaded) -> list[Facts]:
+    readable = [_outline(model, shard) for model in shard.checkpoint.models.by_name.values()]
+    return readable + [
+        {"model": name, "phase": "damaged", "damage": why} for name, why in shard.unreadable.items()
+    ]
+
+
+def _outline(model: Model, shard: Loaded) -> Facts:
     status, clusterer = model.monitor.status(), model.monitor.clusterer
     return {
         "model": model.name,
@@ -64,8 +73,8 @@ def _outline(model: Model, shard: StoredShard) -> Facts:
     }
 
 
-def _details(model: Model, shard: StoredShard) -> Facts:
-    features, clusterer = shard.manifest.layout.names, model.monitor.clusterer
+def _details(model: Model, shard: Loaded) -> Facts:
+    features, clusterer = shard.checkpoint.layout.names, model.monitor.clusterer
     clusters = [
         {
             "id": summary.id,
@@ -93,8 +102,12 @@ def _show_list(models: list[Facts], group: str) -> None:
     rows = [
         [m["model"], m["epoch"], _phase(m), m["seq"], m["n_clusters"], len(m["open_episodes"])]
         for m in models
+        if "damage" not in m
     ]
     _print_table(["model", "epoch", "phase", "rows", "clusters", "open episodes"], rows)
+    for m in models:
+        if "damage" in m:
+            print(printable(f"{m['model']} is damaged: {m['damage']}; {_RESET_ADVICE}"))
 
 
 def _show_model(facts: Facts) -> None:

@@ -1,5 +1,7 @@
 """`eddyline replay`: the worker's decoding and models on a file, with no broker."""
 
+import os
+import stat
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -7,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TextIO
 
 import msgspec
 import numpy as np
@@ -69,13 +72,33 @@ def replay(
 
 def _check_paths(job: Replay, policy: ModelPolicy) -> None:
     written = [Path(p) for p in (job.assignments, job.events, job.dead_letters, job.report) if p and p != "-"]
-    taken = {Path(path).resolve() for path in (job.file, policy.reference_file) if path}
+    taken = {_identity(path) for path in (job.file, policy.reference_file) if path}
+    if "-" in (job.assignments, job.events, job.dead_letters) and _identity_of(sys.stdout) in taken - {None}:
+        raise UsageError("standard output is the input file, which would be overwritten")
     for path in written:
         if not path.parent.is_dir():
             raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
-        if path.resolve() in taken and not path.is_char_device():
-            raise UsageError(f"{path} is named twice, and would be overwritten")
-        taken.add(path.resolve())
+        if _identity(str(path)) in taken - {None}:
+            raise UsageError(f"{path} is also an input or another output, and would be overwritten")
+        taken.add(_identity(str(path)))
+
+
+def _identity(path: str) -> object:
+    """The same for every name of a regular file, links and standard input included. Otherwise None."""
+    if path == "-":
+        return _identity_of(sys.stdin)
+    return _inode(Path(path).stat()) if Path(path).exists() else Path(path).resolve()
+
+
+def _identity_of(stream: TextIO) -> object:
+    try:
+        return _inode(os.fstat(stream.fileno()))
+    except (OSError, ValueError):  # it is closed, or not a file
+        return None
+
+
+def _inode(status: os.stat_result) -> tuple[int, int] | None:
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 def _start_report(job: Replay, table: Table, engine: Engine) -> ReplayReport | None:
@@ -95,7 +118,7 @@ def _read_ahead(batches: Iterator[Batch], reader: ThreadPoolExecutor) -> Iterato
 
 
 def _write_behind(write: Callable[[bytes], object], stack: ExitStack) -> Callable[[bytes], object]:
-    """Likewise, one block at a time. A failure is raised by the next write, or as the stack closes."""
+    """Write on another thread. A failure is raised by the next write, or as the stack closes."""
     writer = stack.enter_context(ThreadPoolExecutor(1))
     going = writer.submit(write, b"")
 

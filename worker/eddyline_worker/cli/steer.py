@@ -13,6 +13,7 @@ from eddyline_worker.kafka.client.publisher import Publisher
 from eddyline_worker.kafka.client.scan import follow
 from eddyline_worker.kafka.client.topics import ensure_command_topic
 from eddyline_worker.kafka.recovery.read_models import find_model
+from eddyline_worker.kafka.recovery.repair import drop_unreadable_model
 from eddyline_worker.telemetry.logs import printable
 
 
@@ -22,7 +23,15 @@ class StillQueuedError(EddylineError):
 
 def steer(action: steering.Action, job: Steer, connection: Connection, group: Group) -> None:
     admin = connect(connection, group.group)
-    manifest, checkpoint = find_model(admin, job.model)
+    found = manifest, checkpoint, _, unreadable = find_model(admin, job.model)
+    if job.model in unreadable:
+        if action != "reset":
+            raise EddylineError(f"{job.model} is damaged ({unreadable[job.model]}), so it can only be reset")
+        drop_unreadable_model(admin, found, job.model)
+        print(
+            printable(f"reset took effect on {job.model}: it was damaged, and is dropped. Start the workers.")
+        )
+        return
     epoch = checkpoint.models.by_name[job.model].epoch
     command = steering.Command(uuid.uuid4().hex, action, job.model, epoch, checkpoint.shard)
     topic = ensure_command_topic(admin, manifest.topic)

@@ -18,7 +18,9 @@ from eddyline_worker.errors import UsageError
 
 Section = type[msgspec.Struct]
 
-_SECRET_PROPERTY = re.compile(r"password|passphrase|secret|token$|key[._]pem|jaas|oauthbearer\.config")
+# Kubernetes sets such variables for each Service, so one named eddyline-kafka makes EDDYLINE_KAFKA_PORT.
+_SERVICE_VARIABLE = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)")
+_SERVICE_ADDRESS = ("tcp://", "udp://", "sctp://")
 
 
 class Setting(NamedTuple):
@@ -83,12 +85,12 @@ def _help(setting: Setting) -> str:
 def load(sections: Iterable[Section], flags: argparse.Namespace, known: set[str]) -> list[msgspec.Struct]:
     """One filled struct per section. `known` names all commands' settings, since they may share a file."""
     file = _read_file(flags.config or os.environ.get("EDDYLINE_CONFIG"), known)
-    _check_variables(known)
+    variables = _read_variables(known)
     filled = []
     for section in sections:
         values = {}
         for setting in settings_of([section]):
-            value = _choose(setting, getattr(flags, setting.name), file.get(setting.name))
+            value = _choose(setting, getattr(flags, setting.name), variables, file.get(setting.name))
             if value is not None:
                 values[setting.name] = _convert(setting, value)
             elif setting.required:
@@ -97,14 +99,24 @@ def load(sections: Iterable[Section], flags: argparse.Namespace, known: set[str]
     return filled
 
 
-def _check_variables(known: set[str]) -> None:
-    """Only near misses are refused: Kubernetes sets EDDYLINE_* variables of its own for a service."""
-    names = {name.removeprefix("EDDYLINE_").lower() for name in os.environ if name.startswith("EDDYLINE_")}
+def _read_variables(known: set[str]) -> dict[str, str]:
+    """Of the unknown ones, only near misses are refused: others may be meant for another program."""
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("EDDYLINE_")
+        and not _SERVICE_VARIABLE.fullmatch(name)
+        and not (name.endswith("_PORT") and value.startswith(_SERVICE_ADDRESS))
+    }
+    for name, value in variables.items():
+        secrets.hide_in_arguments([f"{name}={value}"])
+    names = {name.removeprefix("EDDYLINE_").lower() for name in variables}
     for name in sorted(names - known):
         for close in get_close_matches(name, known, 1, cutoff=0.87):
             raise UsageError(
                 f"EDDYLINE_{name.upper()} is not a setting; did you mean EDDYLINE_{close.upper()}?"
             )
+    return variables
 
 
 def _read_file(path: str | None, known: set[str]) -> dict[str, Any]:
@@ -121,12 +133,12 @@ def _read_file(path: str | None, known: set[str]) -> dict[str, Any]:
     return table
 
 
-def _choose(setting: Setting, from_flag: Any, from_file: Any) -> Any:
+def _choose(setting: Setting, from_flag: Any, variables: dict[str, str], from_file: Any) -> Any:
     if setting.extra.get("flag_only"):
         return from_flag
     if setting.is_table:
-        return _merge_table(setting, from_flag or [], from_file or {})
-    given = from_flag if from_flag is not None else os.environ.get(setting.variable) or None
+        return _merge_table(setting, from_flag or [], variables, from_file or {})
+    given = from_flag if from_flag is not None else variables.get(setting.variable) or None
     if given is None and isinstance(from_file, list):
         return from_file[0] if len(from_file) == 1 and not setting.is_list else from_file
     given = from_file if given is None else given
@@ -136,18 +148,20 @@ def _choose(setting: Setting, from_flag: Any, from_file: Any) -> Any:
     return given
 
 
-def _merge_table(setting: Setting, pairs: list[str], from_file: Any) -> dict[str, str]:
+def _merge_table(
+    setting: Setting, pairs: list[str], variables: dict[str, str], from_file: Any
+) -> dict[str, str]:
     if not isinstance(from_file, dict) or not all("=" in pair for pair in pairs):
         raise UsageError(f"{flag(setting.name)} takes NAME=VALUE, or a table in the settings file")
     prefix = f"{setting.variable}_"
     table = dict(_flatten(from_file))
-    for variable, value in os.environ.items():
+    for variable, value in variables.items():
         if variable.startswith(prefix) and value:
             words = variable.removeprefix(prefix).lower().split("__")
             table["_".join(word.replace("_", ".") for word in words)] = value
     table.update(pair.partition("=")[::2] for pair in pairs)
     for name, value in table.items():
-        if _SECRET_PROPERTY.search(name.lower()):
+        if secrets.is_secret(name):
             secrets.hide(value)
     return table
 

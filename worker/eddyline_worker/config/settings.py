@@ -29,6 +29,16 @@ class LogSettings(Struct, frozen=True, kw_only=True):
 class Connection(Struct, frozen=True, kw_only=True):
     brokers: Annotated[str, Meta(min_length=1, description="Kafka bootstrap servers, as host:port,...")]
     kafka: Annotated[dict[str, str], Meta(description="a librdkafka property for every client")] = {}
+    msk_iam_region: Annotated[
+        str | None, Meta(description="log in to Amazon MSK with IAM, in this AWS region")
+    ] = None
+    oauth_token_file: Annotated[str | None, Meta(description="log in with the OAuth token in this file")] = (
+        None
+    )
+
+    def __post_init__(self) -> None:
+        if self.msk_iam_region and self.oauth_token_file:
+            raise UsageError("give either --msk-iam-region or --oauth-token-file, not both")
 
 
 class Group(Struct, frozen=True, kw_only=True):
@@ -89,6 +99,10 @@ class Service(Struct, frozen=True, kw_only=True):
         Meta(description="serve /metrics, /healthz and /readyz on this port"),
     ] = None
     metrics_host: Annotated[str, Meta(description="the address that they are served on")] = "127.0.0.1"
+    max_memory_mb: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="stop before using this much memory; the container's or machine's if not given"),
+    ] = None
 
 
 class Replay(Struct, frozen=True, kw_only=True):
@@ -108,6 +122,7 @@ class Feed(Struct, frozen=True, kw_only=True):
 
 
 class Follow(Struct, frozen=True, kw_only=True):
+    group: Annotated[KafkaName | None, Meta(description="show only this consumer group's events")] = None
     json: Annotated[bool, Meta(description="print each message as it is")] = False
     follow: Annotated[bool, Meta(description="wait for new events after the stored ones")] = True
 

@@ -32,4 +32,5 @@ class Effects:
     answers: list[Answer] = field(default_factory=list)
     steered: list[Model] = field(default_factory=list)  # changed by a command
     ended: list[Model] = field(default_factory=list)
+    expired: list[str] = field(default_factory=list)  # the names of those that ended by being idle
     chunks_tested: int = 0

@@ -11,6 +11,7 @@ from eddyline_worker.config.settings import ModelPolicy, Scope
 from eddyline_worker.engine import names
 from eddyline_worker.engine.effects import Effects, ModelUpdate
 from eddyline_worker.engine.models import Model, Models
+from eddyline_worker.engine.record_clock import believable
 from eddyline_worker.engine.refs import Ref, refs_of
 from eddyline_worker.engine.steering import Answer, Command
 from eddyline_worker.inputs.batch import Batch, Reason, Reject, pick
@@ -38,9 +39,11 @@ class Engine:
     held_elsewhere: Callable[[str], bool] = lambda _: False
     _by_key: dict[bytes | None, Model] = field(default_factory=dict)
 
-    def process(self, batch: Batch, commands: Iterable[Command] = ()) -> Effects:
-        """Learn the rows, then apply the commands."""
+    def process(self, batch: Batch, commands: Iterable[Command] = (), start_over: bool = False) -> Effects:
+        """Learn the rows, then apply the commands. With `start_over`, every model ends first."""
         effects = Effects(_without_long_keys(batch))
+        for model in list(self.models.by_name.values()) if start_over else ():
+            self._end(model, effects)
         if len(effects.batch) and self.scope == "key":
             self._learn_by_key(effects)
         elif len(effects.batch):
@@ -59,7 +62,10 @@ class Engine:
 
     def _learn_by_key(self, effects: Effects) -> None:
         batch = effects.batch
-        refs, clock_times = refs_of(batch, compact=True), self.models.clock.advance(batch.times)
+        refs, own_times = refs_of(batch, compact=True), believable(batch.times)
+        clock_times = self.models.clock.advance(own_times, batch.keys)
+        # The clock stands still while only one key reports, and that key must not expire when it catches up.
+        seen_times = np.maximum(clock_times, own_times)
         orders = []
         for start, stop in self._between_expiries(clock_times, effects):
             models, owners = self._route(batch, start, stop)
@@ -69,7 +75,7 @@ class Engine:
             values, times, sorted_refs = batch.values[order], batch.times[order], pick(refs, order)
             first = 0
             for model, end, seen in zip(
-                models, ends.tolist(), clock_times[order[ends - 1]].tolist(), strict=True
+                models, ends.tolist(), seen_times[order[ends - 1]].tolist(), strict=True
             ):
                 model.last_seen = seen
                 self._update(model, values[first:end], times[first:end], sorted_refs[first:end], effects)
@@ -137,6 +143,7 @@ class Engine:
             seen = max(model.last_seen, started)
             if seen + lifetime < now:
                 self._end(model, effects)
+                effects.expired.append(model.name)
             else:
                 oldest = min(oldest, seen)
         return oldest
@@ -154,7 +161,7 @@ class Engine:
         if command.action == "reset":
             self._end(model, effects)
             model = self.models.begin(model.name, self.new_monitor)
-            model.last_seen = self.models.clock.now
+            model.last_seen = max(self.models.clock.now, effects.ended[-1].last_seen)
             detail += f"; it starts again as epoch {model.epoch}"
         elif command.action == "pin":
             model.monitor.pin()

@@ -1,8 +1,10 @@
 """The batch that decoding gives, whether the input was messages or a file."""
 
+import gc
+import operator
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Literal, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -38,8 +40,19 @@ class Message(Protocol):
 
 
 def headers_of(message: Message) -> Headers:
-    headers = message.headers()
-    return headers if isinstance(headers, list) else []
+    """The headers, less any whose name is not UTF-8. Always read a message's headers through this.
+
+    For such a name, confluent-kafka keeps a pair with a null pointer in it, which crashes whoever reads it.
+    It also leaves an exception set, which Python notices only when the method is called from C.
+    """
+    try:
+        headers = operator.call(message.headers)
+    except SystemError:
+        headers = cast(Headers, message.headers())  # the message's own list, so the repair lasts
+        headers[:] = [pair for pair in headers if len(gc.get_referents(pair)) == 2]
+    return (
+        list(headers.items()) if isinstance(headers, dict) else headers if isinstance(headers, list) else []
+    )
 
 
 class Payload(NamedTuple):

@@ -11,7 +11,8 @@ from eddyline_worker.config.input_settings import InputSettings, RegistrySetting
 from eddyline_worker.inputs.batch import BadInput, Message, RecordId, Reject
 from eddyline_worker.inputs.documents import DocumentReader
 from eddyline_worker.inputs.layout import Field, Layout, dotted, listing
-from eddyline_worker.inputs.records import Record, is_deletion, kind_of, lookup, split
+from eddyline_worker.inputs.limits import MAX_REPEATED_KEY_BYTES
+from eddyline_worker.inputs.records import Record, check_size, is_deletion, kind_of, lookup, split
 from eddyline_worker.inputs.values import as_id, as_number, as_seconds, unpacked
 
 
@@ -35,14 +36,16 @@ class CarefulReader:
         self._layout = layout
         self._names = layout.names
         self._settings = settings
-        self._documents = DocumentReader(settings, registry)
+        self.documents = DocumentReader(settings, registry, layout)
         self.filters = list(zip(layout.filter_paths, map(Condition.parse, settings.filter), strict=True))
 
     def read(self, message: Message, source: int, findings: Findings) -> None:
         """Add what the message holds to `findings`."""
         try:
-            document = self._documents.read(message)
+            document = self.documents.read(message)
             records, several = split(document, self._settings.rows_field)
+            if several:
+                self._check_size(len(records), message)
         except BadInput as bad:
             findings.rejects.append(Reject(source, bad.reason, bad.detail))
             return
@@ -50,6 +53,12 @@ class CarefulReader:
             findings.skipped["tombstone" if document is None else "filtered"] += 1
         for row, record in enumerate(records):
             self._read_record(record, source, row if several else None, findings)
+
+    def _check_size(self, rows: int, message: Message) -> None:
+        check_size(rows, len(self._names))
+        if rows * len(message.key() or b"") > MAX_REPEATED_KEY_BYTES:
+            limit = f"the limit of {MAX_REPEATED_KEY_BYTES >> 20} MiB"
+            raise BadInput("too_large", f"the key, repeated for each of {rows:,} rows, is over {limit}")
 
     def _read_record(self, record: Record, source: int, row: int | None, findings: Findings) -> None:
         if not all(condition.passes(lookup(record, path)) for path, condition in self.filters):

@@ -1,7 +1,9 @@
 """Decodes a batch of messages: quickly where it can, and carefully where it must."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from eddyline.arrays import Mask
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
-from eddyline_worker.errors import UsageError
+from eddyline_worker.errors import SchemaAccessError, UsageError
 from eddyline_worker.inputs.batch import Batch, Message, RecordId
 from eddyline_worker.inputs.careful import CarefulReader, Findings, Vector
 from eddyline_worker.inputs.layout import Layout
@@ -32,10 +34,19 @@ class Decoder:
             with suppress(ValueError):  # such as a field name with a quote in it
                 self._json = JsonReader(layout)
 
-    def decode(self, messages: Sequence[Message]) -> Batch:
-        """Never raises on bad data. Raises TryLaterError while a Schema Registry is away."""
+    def decode(self, messages: Sequence[Message], most_rows: float = math.inf) -> Batch:
+        """Never raises on bad data. Raises TryLaterError while a Schema Registry is away.
+
+        It stops early, after the message that takes the carefully read rows to `most_rows`.
+        """
         columns = self.read_quickly([message.value() for message in messages])
-        return self.complete(columns, len(messages), lambda at: [messages[i] for i in at])
+        complete = partial(self.complete, columns, len(messages), partial(_at, messages), most_rows)
+        try:
+            return complete()
+        except SchemaAccessError:
+            if not self._careful.documents.prove_access(messages):
+                raise
+            return complete()
 
     def read_quickly(self, payloads: Sequence[Any]) -> Columns | None:
         if self._settings.format == "float32":
@@ -49,7 +60,11 @@ class Decoder:
         return self._json.read(payloads)
 
     def complete(
-        self, columns: Columns | None, count: int, messages_at: Callable[[list[int]], Sequence[Message]]
+        self,
+        columns: Columns | None,
+        count: int,
+        messages_at: Callable[[list[int]], Sequence[Message]],
+        most_rows: float = math.inf,
     ) -> Batch:
         """Keep the sound rows of a quick reading of `count` messages, and read all the others carefully."""
         if columns is None:
@@ -60,6 +75,9 @@ class Decoder:
             rest = np.delete(np.arange(count), columns.sources).tolist()
             for source, message in zip(rest, messages_at(rest), strict=True):
                 self._careful.read(message, source, findings)
+                if len(findings.vectors) + len(findings.rejects) >= most_rows:
+                    count, columns = source + 1, _select(columns, columns.sources < source)
+                    break
         if self._careful.filters:
             wanted = self._wanted(columns)
             findings.skipped.update(["filtered"] * int((~wanted).sum()))
@@ -91,6 +109,10 @@ class Decoder:
         if self.layout.time_path:
             batch.times = np.fromiter(map(as_seconds, columns.other(self.layout.time_path)), np.float64)
         return batch
+
+
+def _at(messages: Sequence[Message], places: list[int]) -> list[Message]:
+    return [messages[place] for place in places]
 
 
 def _select(columns: Columns, keep: Mask) -> Columns:

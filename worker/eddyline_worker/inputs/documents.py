@@ -2,20 +2,24 @@
 
 import base64
 import json
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
 
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import UsageError
-from eddyline_worker.inputs.batch import BadInput, Message
+from eddyline_worker.inputs.batch import BadInput, Message, headers_of
+from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.inputs.limits import MAX_MESSAGE_BYTES
 
 SCHEMA_ID_HEADER = "__value_schema_id"
 
 
 class DocumentReader:
-    def __init__(self, settings: InputSettings, registry: RegistrySettings) -> None:
+    def __init__(
+        self, settings: InputSettings, registry: RegistrySettings, layout: Layout | None = None
+    ) -> None:
         self._format = settings.format
         self._registry = None
         if registry.registry_url is not None and settings.format != "float32":
@@ -23,7 +27,7 @@ class DocumentReader:
                 from eddyline_worker.inputs.registry import Registry
             except ImportError:
                 raise UsageError("--registry-url needs an extra: pip install '.[registry]'") from None
-            self._registry = Registry(registry)
+            self._registry = Registry(registry, layout)
 
     def read(self, message: Message) -> object:
         """The message's content, or None for a tombstone."""
@@ -37,20 +41,30 @@ class DocumentReader:
             return unpack_float32(data)
         if (framed := with_schema_id(message)) is not None:
             if self._registry is not None:
-                return self._registry.read(framed, parse_json)
+                return self._registry.read(frame := schema_frame(framed), framed[len(frame) :], parse_json)
             if not data.lstrip().startswith((b"{", b"[")):
                 raise BadInput("not_json", "not JSON: Avro needs --registry-url, raw floats --format float32")
         if self._format == "base64" and not data.lstrip().startswith((b"{", b"[")):
             return unpack_base64(data.strip().strip(b'"'))
         return parse_json(data)
 
+    def prove_access(self, messages: Iterable[Message]) -> bool:
+        """Whether the registry serves the schema of any of these messages."""
+        frames = (schema_frame(framed) for framed in map(with_schema_id, messages) if framed)
+        return self._registry is not None and self._registry.serves_any(frames)
+
+
+def schema_frame(framed: bytes) -> bytes:
+    """A magic byte, then a 4-byte id or a GUID."""
+    return framed[: 5 if framed.startswith(b"\0") else 17]
+
 
 def with_schema_id(message: Message) -> bytes | None:
     """The payload behind its Schema Registry id, whether that came in a header or as a prefix."""
-    data, headers = message.value(), message.headers()
+    data = message.value()
     if not isinstance(data, bytes):
         return None
-    header = dict(headers).get(SCHEMA_ID_HEADER) if isinstance(headers, list | dict) else None
+    header = dict(headers_of(message)).get(SCHEMA_ID_HEADER)
     if isinstance(header, bytes):
         return header + data
     return data if data.startswith(b"\0") else None

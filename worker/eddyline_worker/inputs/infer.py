@@ -13,6 +13,7 @@ from eddyline_worker.inputs.sample import Sample, Unsettled, too_wide
 from eddyline_worker.inputs.values import as_seconds
 
 SAMPLE_SIZE = 500
+SAMPLE_BYTES = 64 << 20  # a sample of large messages has fewer of them
 FEWEST_MESSAGES = 3  # so that the majority can outvote one odd message
 MOST_LEFT_OUT = 200  # the layout is stored in one Kafka message
 
@@ -59,6 +60,7 @@ def settle(
         time_path=time_path,
         filter_paths=sample.filter_paths,
         needs_registry=2 * sample.framed > sample.messages,
+        known_schema=sample.known_schema,
         bare=2 * sample.bare_arrays > sample.messages and [field.path for field in fields] == [BARE],
         left_out=tuple(sorted((dotted(path), why) for path, why in left_out.items()))[:MOST_LEFT_OUT],
     )

@@ -54,6 +54,8 @@ class Layout(Struct, frozen=True, kw_only=True, omit_defaults=True):
     time_path: Path | None = None
     filter_paths: tuple[Path, ...] = ()  # one for each --filter, in order
     needs_registry: bool = False
+    # A schema id that was read when the layout was chosen, in hex. It shows whether the registry lets us in.
+    known_schema: Annotated[str, Meta(pattern=r"^([0-9a-f]{2}){1,17}\Z")] | None = None
     bare: bool = False  # most messages are bare arrays, so that form is tried first
     left_out: tuple[tuple[str, str], ...] = ()  # (field, why)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from eddyline_worker.inputs.batch import BadInput
 from eddyline_worker.inputs.layout import BARE, Path, listing
-from eddyline_worker.inputs.limits import MAX_DEPTH
+from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_ROWS, MAX_VALUES
 
 Record = dict[str, Any]
 
@@ -21,6 +21,7 @@ def split(document: object, rows_field: str | None) -> tuple[list[Record], bool]
         return [], False
     if isinstance(document, list):
         if document and isinstance(document[0], list | dict):
+            check_size(len(document))
             return [_as_record(row) for row in document], True
         return [_as_record(document)], False
     if not isinstance(document, dict):
@@ -31,7 +32,16 @@ def split(document: object, rows_field: str | None) -> tuple[list[Record], bool]
     key, rows = found
     # Each row inherits the message's other fields, such as its id and time.
     shared = {name: value for name, value in document.items() if name != key or isinstance(value, dict)}
+    check_size(len(rows), len(shared))
     return [shared | _as_record(row) for row in rows], True
+
+
+def check_size(rows: int, values_per_row: int = 1) -> None:
+    if rows > MAX_ROWS:
+        raise BadInput("too_large", f"the message has {rows:,} rows; the limit is {MAX_ROWS:,}")
+    if rows * values_per_row > MAX_VALUES:
+        size = f"{rows:,} rows of {values_per_row:,} values"
+        raise BadInput("too_large", f"the message has {size}; the limit is {MAX_VALUES:,} values")
 
 
 def _as_record(row: object) -> Record:
@@ -72,6 +82,7 @@ def _tensor_rows(tensors: list[Record]) -> list[Record]:
     columns = {str(tensor["name"]): _tensor_column(tensor, alone=len(tensors) == 1) for tensor in tensors}
     if len({len(column) for column in columns.values()}) > 1:
         raise BadInput("wrong_shape", "the tensors differ in their number of rows")
+    check_size(max(map(len, columns.values())))
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

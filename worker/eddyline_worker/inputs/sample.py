@@ -13,7 +13,7 @@ from eddyline.arrays import Floats
 from eddyline_worker.config.filters import Condition
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.inputs.batch import BadInput, Message
-from eddyline_worker.inputs.documents import DocumentReader, with_schema_id
+from eddyline_worker.inputs.documents import DocumentReader, schema_frame, with_schema_id
 from eddyline_worker.inputs.layout import Field, Path, dotted, listing
 from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_FEATURES, MAX_NAME_LENGTH
 from eddyline_worker.inputs.records import Record, change_event, flatten, is_deletion, kind_of, lookup, split
@@ -38,6 +38,7 @@ class Sample:
         self._settings = settings
         self.faults: Counter[str] = Counter()
         self.messages = self.bare_arrays = self.framed = 0
+        self.known_schema: str | None = None
         self._keyed: list[tuple[object, Record]] = []
         has_registry = registry.registry_url is not None and settings.format != "float32"
         records = self._read(messages, DocumentReader(settings, registry), has_registry)
@@ -68,7 +69,8 @@ class Sample:
                 batches.append(records)
                 self._keyed.append((message.key(), records[0]))
                 self.bare_arrays += isinstance(document, list) and not several
-                self.framed += has_registry and with_schema_id(message) is not None
+                if has_registry and (framed := with_schema_id(message)):
+                    self.framed, self.known_schema = self.framed + 1, schema_frame(framed).hex()
             if len(batches) >= 10 and sum(map(len, batches)) >= MOST_RECORDS:
                 break
         self.messages = len(batches)

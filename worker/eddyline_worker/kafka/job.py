@@ -7,6 +7,7 @@ from eddyline.monitor import Monitor
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.config.settings import ModelPolicy, ModelShape, OutputTopics, Service
 from eddyline_worker.engine.monitors import monitor_maker
+from eddyline_worker.inputs.decoder import Decoder
 from eddyline_worker.inputs.layout import Layout
 
 
@@ -19,7 +20,15 @@ class Job:
     policy: ModelPolicy
     inputs: InputSettings
     registry: RegistrySettings
+    checked_topics: set[str] = field(default_factory=set)  # whose frozen settings are known to match
     _makers: dict[Layout, Callable[[], Monitor]] = field(default_factory=dict)
+    _decoders: dict[Layout, Decoder] = field(default_factory=dict)
+
+    def decoder(self, layout: Layout) -> Decoder:
+        """Shared by the shards, so that a Schema Registry is asked once for each schema."""
+        if layout not in self._decoders:
+            self._decoders[layout] = Decoder(layout, self.inputs, self.registry)
+        return self._decoders[layout]
 
     def monitor_maker(self, layout: Layout) -> Callable[[], Monitor]:
         """Kept, so that a reference file is learned once, not at each restore of each shard."""

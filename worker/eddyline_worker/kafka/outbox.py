@@ -20,6 +20,10 @@ class Outgoing(NamedTuple):
     partition: int = -1  # chosen by the key
     headers: Headers | None = None
 
+    @property
+    def size(self) -> int:
+        return len(self.key or b"") + len(self.value or b"")
+
 
 class Assignments(NamedTuple):
     """Records held as columns, since an object for each would cost as much as sending it."""
@@ -28,6 +32,7 @@ class Assignments(NamedTuple):
     keys: list[bytes | None]
     values: list[bytes]
     partitions: list[int]
+    size: int
 
 
 @dataclass
@@ -35,6 +40,12 @@ class Outbox:
     offsets: list[TopicPartition]
     records: list[Outgoing] = field(default_factory=list)
     assignments: Assignments | None = None
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it sends."""
+        size = sum(record.size for record in self.records)
+        return size + (self.assignments.size if self.assignments else 0)
 
     @property
     def topics(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""Decides, for each transaction, which models get a snapshot and which rows go to the journal."""
+"""Decides, for each batch, which models get a snapshot and which rows go to the journal."""
 
 import time
 from collections import deque
@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from eddyline_worker.engine.effects import Effects, ModelUpdate
 from eddyline_worker.engine.models import Model, Models
+from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.state import contents, journal
-from eddyline_worker.state.blobs import BlobStore, Record
-from eddyline_worker.state.contents import Head
+from eddyline_worker.state.blobs import BlobStore, Record, Writes
+from eddyline_worker.state.contents import Head, ShardLayout
 
-# The journal may weigh this much of the snapshots. More would slow a restore; less would write more.
+# The journal's largest size, as a share of the snapshots'. More would slow a restore; less would write more.
 JOURNAL_SHARE = 1.0
-# Snapshots that can wait are spread over transactions, so that a fleet cannot outlast the timeout.
-SNAPSHOT_BYTES_PER_TRANSACTION = 8 << 20
+# Snapshots that can wait are spread over batches, so that a fleet's do not hold up its records.
+SNAPSHOT_BYTES_PER_BATCH = 8 << 20
 # What an entry costs beyond its own bytes. It also bounds the number of keys.
 _ENTRY_OVERHEAD = 1000
 
@@ -27,12 +28,12 @@ class StoredEntry(NamedTuple):
 
 
 class Checkpoint:
-    def __init__(self, shard: int, head: Head, models: Models, blobs: BlobStore) -> None:
-        self.shard, self.head, self.models, self.blobs = shard, head, models, blobs
+    def __init__(self, shard: int, head: Head, layout: Layout, models: Models, blobs: BlobStore) -> None:
+        self.shard, self.head, self.layout, self.models, self.blobs = shard, head, layout, models, blobs
         self.last_snapshot_time = time.time()
         self._entries: deque[StoredEntry] = deque()
         self._journal_size = 0
-        self._first_needed: dict[Model, int] = {}  # models ahead of their snapshots, oldest first
+        self._first_needed: dict[Model, int] = {}  # the oldest entry that each model needs, oldest first
         self._revisions: dict[Model, int] = {}  # as of each model's snapshot
         self._revised: dict[Model, None] = {}  # an ordered set
         self._freed_names: list[str] = []
@@ -44,6 +45,9 @@ class Checkpoint:
         self._journal_size = sum(entry.size for entry in entries)
         self._first_needed = first_needed
         self._revisions = {model: model.monitor.revision for model in self.models.by_name.values()}
+        # A head of format 1 has no count.
+        rows_seen = sum(model.monitor.rows_seen for model in self._revisions)
+        self.head.rows_assigned = max(self.head.rows_assigned, rows_seen)
 
     @property
     def snapshot_size(self) -> int:
@@ -57,7 +61,18 @@ class Checkpoint:
     def needs_journal(self) -> bool:
         return bool(self._first_needed)
 
-    def write(self, effects: Effects, everything: bool = False) -> list[Record]:
+    def replace_layout(self, layout: Layout) -> None:
+        """Every model of the old layout must end in the next `write`."""
+        self.layout, self.head.rows_assigned = layout, 0
+        self.blobs.put(contents.layout_name(self.shard), contents.pack(ShardLayout(layout)))
+
+    def drop_unreadable(self, name: str) -> list[Record]:
+        """The records that delete one model. The journal is left alone, as the others may not be loaded."""
+        self.blobs.delete(contents.model_prefix(self.shard) + name)
+        self.models.next_epoch += 1  # its epoch is unknown, but no model's is above `next_epoch`
+        return [*self.blobs.take_writes().records, self.head_record()]
+
+    def write(self, effects: Effects, everything: bool = False) -> Writes:
         """The records that make the topic match the models. The head comes last."""
         for model in effects.ended:
             self._forget(model)
@@ -69,11 +84,26 @@ class Checkpoint:
         for model in chain(filter(self._lives, effects.steered), unsaved):
             self._snapshot(model)
         entry_size = journal.estimate_size(updates)
-        due = [*self._first_needed] if everything else [*self._revised, *self._outweighed(entry_size, number)]
-        self._snapshot_within(due, SNAPSHOT_BYTES_PER_TRANSACTION + 3 * entry_size)
+        due = (
+            [*self._first_needed]
+            if everything
+            else [*self._revised, *self._holding_old_entries(entry_size, number)]
+        )
+        self._snapshot_within(due, SNAPSHOT_BYTES_PER_BATCH + 3 * entry_size)
         self._trim_journal()
         self._append([update for update in updates if update.model in self._first_needed], number)
-        return self.blobs.take_records() + self._head_records()
+        self.head.rows_assigned += len(effects.batch)
+        uploads, records = self.blobs.take_writes()
+        return Writes(uploads, [*records, self.head_record()])
+
+    def head_record(self) -> Record:
+        head = self.head
+        head.digest, head.next_epoch, head.clock = (
+            self.blobs.digest,
+            self.models.next_epoch,
+            self.models.clock,
+        )
+        return contents.whole_record(contents.head_name(self.shard), head)
 
     def _lives(self, model: Model) -> bool:
         return self.models.by_name.get(model.name) is model
@@ -81,12 +111,12 @@ class Checkpoint:
     def _note(self, updates: list[ModelUpdate], number: int) -> None:
         for update in updates:
             self._first_needed.setdefault(update.model, number)
-            # An id or an episode that readers have seen should not hang on a replay by other code.
+            # Snapshot a new id or episode soon, since another release might replay the journal differently.
             if update.model.monitor.revision != self._revisions.get(update.model):
                 self._revised[update.model] = None
 
-    def _outweighed(self, entry_size: int, number: int) -> Iterable[Model]:
-        """The models that hold on to entries which the journal has no room for."""
+    def _holding_old_entries(self, entry_size: int, number: int) -> Iterable[Model]:
+        """The models that need the oldest entries, which must go to keep the journal within its size."""
         weight = self._journal_size + entry_size + _ENTRY_OVERHEAD * len(self._entries)
         excess = weight - JOURNAL_SHARE * self.snapshot_size
         last_to_go = -1
@@ -134,12 +164,3 @@ class Checkpoint:
         self.blobs.put(name, blob)
         self._entries.append(StoredEntry(number, name, len(blob)))
         self._journal_size += len(blob)
-
-    def _head_records(self) -> list[Record]:
-        head = self.head
-        head.digest, head.next_epoch, head.clock = (
-            self.blobs.digest,
-            self.models.next_epoch,
-            self.models.clock,
-        )
-        return [contents.whole_record(contents.head_name(self.shard), head)]

@@ -1,83 +1,118 @@
-"""The blobs of the snapshot topic. A shard is an input partition, or 0 for a whole topic.
+"""The blobs of the snapshot topic, and their stored forms. A shard is an input partition, or 0 for a topic.
 
 manifest               what is frozen for the group and topic; a copy in each partition
 fresh-start            says that an operator cleared the topic on purpose
 SHARD/head             the shard's input offsets, written in every one of its transactions
+SHARD/layout           the shard's own layout, if the manifest's has given way
 SHARD/model/NAME       a snapshot of one model
-SHARD/journal/SLOT     the rows that models have learned since their snapshots
+SHARD/journal/SLOT     the rows that models have learned since their snapshots; see `journal.py`
 """
 
 import re
-from typing import Annotated, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
 
 from eddyline import storage
 from eddyline.monitor import Monitor
+from eddyline.storage import Bounds, Count
 from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.config.settings import ModelShape
 from eddyline_worker.engine.models import Model
-from eddyline_worker.engine.record_clock import RecordClock
+from eddyline_worker.engine.record_clock import RecordClock, Seconds
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.layout import Layout
+from eddyline_worker.state import migrations
 from eddyline_worker.state.blobs import Record, part_key
 
 MANIFEST = "manifest"
 FRESH_START = "fresh-start"
-BULKY = re.compile(rb"\d+/(model|journal)/")
+SHARD_BLOB = re.compile(rb"\d+/(model/|journal/|layout#)")  # those that a shard's digest covers
 
-Count = Annotated[int, Meta(ge=0, le=2**62)]
-Partition = Annotated[int, Meta(ge=0, le=2**31 - 1)]
-S = TypeVar("S", bound=Struct)
+T = TypeVar("T")
 
 
-class FreshStart(Struct, frozen=True):
+@dataclass(frozen=True)
+class AsStruct:
+    """Annotates a msgspec struct, whose own annotations give its keys and bounds.
+
+    A key that is absent takes its default, so a new setting needs no migration.
+    """
+
+    kind: type[msgspec.Struct]
+
+    def save(self, value: Any) -> Any:
+        return msgspec.to_builtins(value)
+
+    def load(self, stored: Any, sizes: dict[str, int]) -> Any:
+        try:
+            return msgspec.convert(stored, self.kind)
+        except UsageError as error:  # settings run checks of their own
+            raise storage.SnapshotError(str(error)) from None
+
+    def describe(self) -> str:
+        return f"struct of {', '.join(self.kind.__struct_fields__)}"
+
+
+class FreshStart(NamedTuple):
     first_epoch: Count
 
 
-class Manifest(Struct, frozen=True, kw_only=True):
+class Manifest(NamedTuple):
     group: str
     topic: str
-    shape: ModelShape
-    inputs: InputSettings
-    layout: Layout
+    shape: Annotated[ModelShape, AsStruct(ModelShape)]
+    inputs: Annotated[InputSettings, AsStruct(InputSettings)]
+    layout: Annotated[Layout, AsStruct(Layout)]
+    provisional: bool  # the layout was chosen from so few messages that it may yet give way
     first_epoch: Count
     input_partitions: Count
-    snapshot_partitions: Annotated[int, Meta(ge=1, le=2**31 - 1)]
+    snapshot_partitions: Annotated[int, Bounds(1, 2**31 - 1)]
 
     def home_of(self, shard: int) -> int:
         """The partition of the snapshot topic that holds a shard."""
         return shard % self.snapshot_partitions
 
 
-class Head(Struct, kw_only=True):
+@dataclass
+class Head:
     topic_id: str
-    offsets: dict[Partition, Count]  # the next to read
+    offsets: dict[Annotated[int, Bounds(0, 2**31 - 1)], Count]  # the next to read, by partition
     next_epoch: Count
-    clock: RecordClock = msgspec.field(default_factory=RecordClock)
+    clock: RecordClock = field(default_factory=RecordClock)
     command_topic_id: str = ""
     next_command: Count = 0
+    rows_assigned: Count = 0  # under the present layout
     digest: Count = 0
 
 
+class ShardLayout(NamedTuple):
+    layout: Annotated[Layout, AsStruct(Layout)]
+
+
 class StoredModel(NamedTuple):
-    epoch: storage.Count
-    last_seen: Annotated[float, storage.Bounds(0, 1e12)]
-    events_published: storage.Count
+    epoch: Count
+    last_seen: Seconds
+    events_published: Count
     monitor: Monitor
 
 
 MIGRATIONS: dict[type, storage.Migrations] = {
-    FreshStart: storage.Migrations(),
-    Manifest: storage.Migrations(),
-    Head: storage.Migrations(),
-    StoredModel: storage.Migrations(parts={"monitor": storage.MONITOR}),
+    FreshStart: migrations.UNCHANGED,
+    Manifest: migrations.MANIFEST,
+    Head: migrations.HEAD,
+    ShardLayout: migrations.UNCHANGED,
+    StoredModel: migrations.MODEL,
 }
 
 
 def head_name(shard: int) -> str:
     return f"{shard}/head"
+
+
+def layout_name(shard: int) -> str:
+    return f"{shard}/layout"
 
 
 def model_prefix(shard: int) -> str:
@@ -88,29 +123,23 @@ def journal_prefix(shard: int) -> str:
     return f"{shard}/journal/"
 
 
-def pack_struct(struct: Struct) -> bytes:
-    return storage.pack(msgspec.to_builtins(struct))
+def pack(part: object) -> bytes:
+    return storage.pack(storage.save(part))
 
 
-def whole_record(name: str, struct: Struct) -> Record:
+def unpack(kind: type[T], blob: bytes) -> T:
+    return storage.load(kind, MIGRATIONS[kind].unpack(blob))
+
+
+def whole_record(name: str, part: object) -> Record:
     """For a small blob. It always has one part, so an overwrite leaves nothing behind."""
-    return part_key(name, 0), pack_struct(struct)
-
-
-def unpack_struct(parts: list[bytes], kind: type[S]) -> S:
-    state = MIGRATIONS[kind].unpack(b"".join(parts))
-    try:
-        with storage.loading():
-            return msgspec.convert(state, kind, str_keys=True)
-    except UsageError as error:  # stored settings run their own checks
-        raise storage.SnapshotError(str(error)) from error
+    return part_key(name, 0), pack(part)
 
 
 def pack_model(model: Model) -> bytes:
-    stored = StoredModel(model.epoch, model.last_seen, model.events_published, model.monitor)
-    return storage.pack(storage.save(stored))
+    return pack(StoredModel(model.epoch, model.last_seen, model.events_published, model.monitor))
 
 
-def unpack_model(name: str, parts: list[bytes]) -> Model:
-    stored = storage.load(StoredModel, MIGRATIONS[StoredModel].unpack(b"".join(parts)))
+def unpack_model(name: str, blob: bytes) -> Model:
+    stored = unpack(StoredModel, blob)
     return Model(name, stored.epoch, stored.monitor, stored.last_seen, stored.events_published)

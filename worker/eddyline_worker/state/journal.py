@@ -13,12 +13,13 @@ from eddyline import storage
 from eddyline.arrays import Floats
 from eddyline_worker.engine.effects import ModelUpdate
 from eddyline_worker.engine.models import Model, ModelEvent, Models
-from eddyline_worker.engine.record_clock import Seconds
 from eddyline_worker.engine.refs import Ref
-from eddyline_worker.state.contents import Count
+from eddyline_worker.state import contents, migrations
 
-# Rows are fed again in runs of about this many values: few calls, and little held at once.
-_VALUES_PER_RUN = 500_000
+_Count = Annotated[int, msgspec.Meta(ge=0, le=storage.MAX_COUNT)]
+
+# Entries are replayed about this many values at a time: few calls, and little held at once.
+_VALUES_PER_FEED = 500_000
 _BYTES_PER_REF = 30
 
 
@@ -26,11 +27,11 @@ class Run(msgspec.Struct, array_like=True, gc=False):
     """One model's consecutive rows within an entry."""
 
     model: str
-    epoch: Count
-    first_seq: Count
-    count: Count
-    events_published: Count
-    last_seen: Seconds
+    epoch: _Count
+    first_seq: _Count
+    count: _Count
+    events_published: _Count
+    last_seen: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
 class Entry(NamedTuple):
@@ -43,15 +44,12 @@ class Entry(NamedTuple):
     refs: list[Ref]
 
 
-class StoredRows(NamedTuple):
+class StoredEntryRows(NamedTuple):
     number: storage.Count
     false_event_rate: Annotated[float, storage.Bounds(1e-300, 1e6)]
     values: Annotated[Floats, storage.Array("rows", None)]
     times: Annotated[Floats, storage.Array("rows")]
     origins: Annotated[NDArray[np.uint8], storage.Array(None)]  # the runs and the refs, as JSON
-
-
-MIGRATIONS = storage.Migrations()
 
 
 def estimate_size(updates: list[ModelUpdate]) -> int:
@@ -64,19 +62,19 @@ def pack_entry(number: int, updates: list[ModelUpdate]) -> bytes:
         for model, first_seq, _, _, refs, _ in updates
     ]
     refs = list(chain.from_iterable(update.refs for update in updates))
-    return storage.pack(
-        {
-            "number": number,
-            "false_event_rate": updates[0].model.monitor.false_event_rate,
-            "values": np.concatenate([update.values for update in updates]),
-            "times": np.concatenate([update.times for update in updates]),
-            "origins": np.frombuffer(msgspec.json.encode((runs, refs)), np.uint8),
-        }
+    return contents.pack(
+        StoredEntryRows(
+            number,
+            updates[0].model.monitor.false_event_rate,
+            np.concatenate([update.values for update in updates]),
+            np.concatenate([update.times for update in updates]),
+            np.frombuffer(msgspec.json.encode((runs, refs)), np.uint8),
+        )
     )
 
 
-def unpack_entry(parts: list[bytes]) -> Entry:
-    stored = storage.load(StoredRows, MIGRATIONS.unpack(b"".join(parts)))
+def unpack_entry(blob: bytes) -> Entry:
+    stored = storage.load(StoredEntryRows, migrations.UNCHANGED.unpack(blob))
     with storage.loading():
         runs, refs = msgspec.json.decode(stored.origins.tobytes(), type=tuple[list[Run], list[Ref]])
     adds_up = sum(run.count for run in runs) == len(refs) == len(stored.times)
@@ -91,6 +89,7 @@ class Replayer:
         self.first_needed: dict[Model, int] = {}  # each model's oldest entry, oldest first
         # Empty unless the code or the processor has changed, and now finds what was not found before.
         self.unpublished: list[ModelEvent] = []
+        self.unreadable: dict[str, str] = {}  # the models that could not be brought up to date, and why
         self._models = models
         self._beat = beat
         self._waiting: dict[Model, list[tuple[Entry, slice]]] = defaultdict(list)
@@ -98,7 +97,7 @@ class Replayer:
         self._values_held, self._rate = 0, 0.0
 
     def add(self, entry: Entry) -> None:
-        if self._values_held > _VALUES_PER_RUN or entry.false_event_rate != self._rate:
+        if self._values_held > _VALUES_PER_FEED or entry.false_event_rate != self._rate:
             self.feed()
             self._values_held, self._rate = 0, entry.false_event_rate
         self._queue(entry)
@@ -112,21 +111,33 @@ class Replayer:
             if model is None or model.epoch != run.epoch or run.first_seq < model.monitor.rows_seen:
                 continue  # the model has ended, or its snapshot is later
             expected = self._next_seq.get(model, model.monitor.rows_seen)
-            storage.require(run.first_seq == expected, "the journal has a gap")
+            if run.first_seq != expected:
+                self._give_up(model, "its journal has a gap")
+                continue
             self._next_seq[model] = expected + run.count
             self._waiting[model].append((entry, slice(start, stop)))
             self.first_needed.setdefault(model, entry.number)
             model.events_published, model.last_seen = run.events_published, run.last_seen
 
     def feed(self) -> None:
-        for model, pieces in self._waiting.items():
+        waiting, self._waiting = self._waiting, defaultdict(list)
+        for model, pieces in waiting.items():
             self._beat()
             model.monitor.false_event_rate = self._rate
-            with storage.loading():
-                result = model.monitor.update(
-                    np.concatenate([entry.values[rows] for entry, rows in pieces]),
-                    np.concatenate([entry.times[rows] for entry, rows in pieces]),
-                    list(chain.from_iterable(entry.refs[rows] for entry, rows in pieces)),
-                )
+            try:
+                with storage.loading():
+                    result = model.monitor.update(
+                        np.concatenate([entry.values[rows] for entry, rows in pieces]),
+                        np.concatenate([entry.times[rows] for entry, rows in pieces]),
+                        list(chain.from_iterable(entry.refs[rows] for entry, rows in pieces)),
+                    )
+            except storage.SnapshotError as error:
+                self._give_up(model, f"its journal cannot be replayed: {error}")
+            else:
                 self.unpublished += model.publish(result.events)
-        self._waiting.clear()
+
+    def _give_up(self, model: Model, why: str) -> None:
+        self.unreadable[model.name] = why
+        del self._models.by_name[model.name]
+        self._waiting.pop(model, None)
+        self.first_needed.pop(model, None)

@@ -3,20 +3,23 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from eddyline.storage import require
+from eddyline.storage import NewerFormatError, SnapshotError, require
 from eddyline_worker.engine.models import ModelEvent, Models
 from eddyline_worker.state import contents, journal
-from eddyline_worker.state.blobs import BlobStore, assemble
+from eddyline_worker.state.blobs import BlobStore
 from eddyline_worker.state.checkpoint import Checkpoint, StoredEntry
-from eddyline_worker.state.contents import Head, Manifest
+from eddyline_worker.state.contents import Head, Manifest, ShardLayout
 
 
 class Loaded(NamedTuple):
+    manifest: Manifest
     checkpoint: Checkpoint
-    unpublished: list[ModelEvent]
+    unpublished: list[ModelEvent]  # events that only the replay of the journal found
+    unreadable: dict[str, str]  # the models that could not be loaded, and why
 
 
 def load_shard(
+    keys: list[bytes],
     records: Iterable[tuple[bytes, bytes]],
     manifest: Manifest,
     shard: int,
@@ -25,22 +28,35 @@ def load_shard(
     beat: Callable[[], None] = lambda: None,
     only: str | None = None,
 ) -> Loaded:
-    """The records come in the order written, so a model's snapshot precedes the entries that it needs."""
-    models = Models(next_epoch=head.next_epoch, clock=head.clock)
-    replayer, entries = journal.Replayer(models, beat), []
-    for name, parts in assemble(records):
+    """Raises SnapshotError for damage that is not confined to named models. `only` loads just one model.
+
+    The records come in the order written, so a model's snapshot precedes the entries that it needs.
+    """
+    models, layout = Models(next_epoch=head.next_epoch, clock=head.clock), manifest.layout
+    replayer, entries, prefix = journal.Replayer(models, beat), [], contents.model_prefix(shard)
+    unreadable: dict[str, str] = {}
+    for name, blob in blobs.read(keys, records):
         beat()
-        blobs.remember(name, parts)
-        model_name = name.removeprefix(contents.model_prefix(shard))
-        if model_name == name:
-            entry = journal.unpack_entry(parts)
-            entries.append(StoredEntry(entry.number, name, sum(map(len, parts))))
+        if name == contents.layout_name(shard):
+            layout = contents.unpack(ShardLayout, blob).layout
+        elif not name.startswith(prefix):
+            entry = journal.unpack_entry(blob)
+            entries.append(StoredEntry(entry.number, name, len(blob)))
             replayer.add(entry)
-        elif only in (None, model_name):
-            model = models.by_name[model_name] = contents.unpack_model(model_name, parts)
-            require(model.monitor.n_features == manifest.layout.width, "a model has the wrong width")
-    require(blobs.digest == head.digest, "a snapshot or journal entry is missing or has been changed")
+        elif only in (None, model_name := name.removeprefix(prefix)):
+            try:
+                model = contents.unpack_model(model_name, blob)
+                require(model.monitor.n_features == layout.width, "it has the wrong number of features")
+                models.by_name[model_name] = model
+            except NewerFormatError:
+                raise
+            except SnapshotError as error:
+                unreadable[model_name] = str(error)
+    if blobs.digest != head.digest:
+        headless = (name.removeprefix(prefix) for name in blobs.unfinished() if name.startswith(prefix))
+        unreadable |= dict.fromkeys(headless, "a part of its snapshot is missing")
+        require(unreadable, "a snapshot or journal entry is missing or has been changed")
     replayer.feed()
-    checkpoint = Checkpoint(shard, head, models, blobs)
+    checkpoint = Checkpoint(shard, head, layout, models, blobs)
     checkpoint.resume(entries, replayer.first_needed)
-    return Loaded(checkpoint, replayer.unpublished)
+    return Loaded(manifest, checkpoint, replayer.unpublished, unreadable | replayer.unreadable)

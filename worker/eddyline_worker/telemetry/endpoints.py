@@ -7,14 +7,11 @@ from urllib.parse import urlsplit
 from prometheus_client import MetricsHandler
 
 from eddyline_worker.errors import EddylineError
-from eddyline_worker.telemetry.heartbeat import Heartbeat
+from eddyline_worker.telemetry.health import REASONS
 from eddyline_worker.telemetry.metrics import Metrics
 
-# Waiting for a broker counts as progress: a restart would not help with that.
-STALLED_SECONDS = 120
 
-
-def serve(host: str, port: int, metrics: Metrics, heartbeat: Heartbeat) -> ThreadingHTTPServer:
+def serve(host: str, port: int, metrics: Metrics) -> ThreadingHTTPServer:
     class Handler(MetricsHandler):
         registry = metrics.registry
         timeout = 10
@@ -24,17 +21,18 @@ def serve(host: str, port: int, metrics: Metrics, heartbeat: Heartbeat) -> Threa
                 case "/metrics":
                     super().do_GET()
                 case "/healthz":
-                    self._answer(heartbeat.silence < STALLED_SECONDS, "the loop is stalled")
+                    self._answer(metrics.health.reasons & {"stalled"})
                 case "/readyz":
-                    self._answer(metrics.ready, "joining the group or restoring")
+                    self._answer(metrics.health.reasons)
                 case _:
                     self.send_error(404)
 
-        def _answer(self, well: bool, trouble: str) -> None:
-            self.send_response(200 if well else 503)
+        def _answer(self, reasons: set[str]) -> None:
+            self.send_response(503 if reasons else 200)
             self.send_header("Content-Type", "text/plain")
             self.end_headers()
-            self.wfile.write(f"{'ok' if well else trouble}\n".encode())
+            lines = [f"{reason}: {REASONS[reason]}\n" for reason in sorted(reasons)]
+            self.wfile.write("".join(lines or ["ok\n"]).encode())
 
     try:
         server = ThreadingHTTPServer((host, port), Handler)

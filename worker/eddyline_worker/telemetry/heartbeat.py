@@ -1,10 +1,7 @@
 """Shows that a loop is moving, and carries the request to stop it."""
 
 import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 # After SIGTERM, work goes on for this long, so that the whole handover fits in five seconds.
 GRACE_SECONDS = 3.0
@@ -45,16 +42,6 @@ class Heartbeat:
         self.last_beat = time.monotonic()
         if self._deadline is not None and self.last_beat >= self._deadline:
             raise Stopped
-
-    @contextmanager
-    def holding(self, turns: threading.Semaphore) -> Iterator[None]:
-        """Like `with turns`, but the wait can be stopped."""
-        while not turns.acquire(timeout=0.1):
-            self.beat()
-        try:
-            yield
-        finally:
-            turns.release()
 
     def sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds

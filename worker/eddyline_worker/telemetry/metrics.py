@@ -10,13 +10,13 @@ from typing import get_args
 import confluent_kafka
 import prometheus_client as prometheus
 from prometheus_client import Counter, Gauge, Histogram, Info
-from prometheus_client.core import Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from eddyline_worker.engine.effects import Effects
 from eddyline_worker.inputs.batch import Reason
 from eddyline_worker.telemetry.gauges import Gauges, TopicView
-from eddyline_worker.telemetry.heartbeat import Heartbeat
+from eddyline_worker.telemetry.health import REASONS, Health
 
 KINDS = ("shifted", "spread", "share", "appeared", "vanished", "missing", "changed")
 STATUSES = ("started", "reverted", "adopted", "dropped")
@@ -24,10 +24,11 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
 class Metrics(Collector):
-    def __init__(self, group: str, topics: Iterable[str], heartbeat: Heartbeat) -> None:
+    def __init__(self, group: str, topics: Iterable[str], health: Health) -> None:
         prometheus.disable_created_metrics()
         self.registry = registry = prometheus.CollectorRegistry()
-        self.ready = False
+        self.health = health
+        self.committed_at = time.monotonic()
         self._gauges = Gauges([], 0)
         self._next_refresh = 0.0
 
@@ -55,7 +56,7 @@ class Metrics(Collector):
         )
         self._last_commit.set_to_current_time()
         timestamp("last_progress", "When the loop last moved").set_function(
-            lambda: time.time() - heartbeat.silence
+            lambda: time.time() - health.heartbeat.silence
         )
         Info("eddyline_build", "Versions, and the consumer group", registry=registry).info(
             {"version": version("eddyline"), "librdkafka": confluent_kafka.libversion()[0], "group": group}
@@ -76,7 +77,13 @@ class Metrics(Collector):
             self._events.labels(topic, kind, status)
 
     def collect(self) -> Iterable[Metric]:
-        return self._gauges.families.values()
+        unready = GaugeMetricFamily(
+            "eddyline_unready", "1 while the worker is not ready for this reason", labels=["reason"]
+        )
+        reasons = self.health.reasons
+        for reason in REASONS:  # always all of them, since an alert cannot fire on an absent series
+            unready.add_metric([reason], reason in reasons)
+        return [unready, *self._gauges.families.values()]
 
     def refresh_gauges(self, views: Callable[[], list[TopicView]], restoring: int) -> None:
         """Called from the loop, so that a scrape never reads a model that is changing."""
@@ -88,6 +95,7 @@ class Metrics(Collector):
 
     def count_commit(self, seconds: float) -> None:
         self._commit_seconds.observe(seconds)
+        self.committed_at = time.monotonic()
         self._last_commit.set_to_current_time()
 
     def count(self, topic: str, effects: Effects) -> None:

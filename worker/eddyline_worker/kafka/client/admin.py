@@ -16,7 +16,16 @@ from eddyline_worker.kafka.client.clients import Clients, closing_soon, raise_if
 
 REQUEST_SECONDS = 10
 # The controller answers a request for a new topic before every broker has heard of it.
-_NEWS_SECONDS = 2
+_PROPAGATION_SECONDS = 2
+
+
+# What Kafka before 2.8, and Redpanda before 25.2, give for every topic.
+NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
+
+
+def same_topic(one_id: str, other_id: str) -> bool:
+    """Without ids there is no telling, and a broker's upgrade must not look like a new topic."""
+    return one_id == other_id or NO_TOPIC_ID in (one_id, other_id)
 
 
 class TopicInfo(NamedTuple):
@@ -66,30 +75,30 @@ class Admin:
                 raise
         return TopicInfo(str(description.topic_id), len(description.partitions))
 
-    def find(self, topic: str, seconds: float = _NEWS_SECONDS) -> TopicInfo | None:
-        """Like `describe`, but does not take one broker's word that there is no such topic."""
+    def find(self, topic: str, seconds: float = _PROPAGATION_SECONDS) -> TopicInfo | None:
+        """Like `describe`, but asks again for a while, since a broker may not know of a new topic yet."""
         deadline = time.monotonic() + seconds
         while not (info := self.describe(topic)) and time.monotonic() < deadline:
             time.sleep(0.2)
         return info
 
-    def require(self, topic: str, seconds: float = _NEWS_SECONDS) -> TopicInfo:
+    def require(self, topic: str, seconds: float = _PROPAGATION_SECONDS) -> TopicInfo:
         info = self.find(topic, seconds)
         if info is None:
             raise EddylineError(f"the topic {topic} does not exist on {self.clients.brokers}")
         return info
 
     def ensure(
-        self, topic: str, partitions: int, needed: dict[str, str], wished: dict[str, str]
+        self, topic: str, partitions: int, required: dict[str, str], preferred: dict[str, str]
     ) -> TopicInfo:
-        """Create the topic if it is missing. Managed clusters may refuse the `wished` settings."""
+        """Create the topic if it is missing. Managed clusters may refuse the `preferred` settings."""
         if info := self.describe(topic):
             return info
-        error = self._create(topic, partitions, needed | wished)
+        error = self._create(topic, partitions, required | preferred)
         if error and error.code() in (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG):
-            error = self._create(topic, partitions, needed)
+            error = self._create(topic, partitions, required)
         if error:
-            how = "".join(f" with {name}={value}" for name, value in needed.items())
+            how = "".join(f" with {name}={value}" for name, value in required.items())
             raise EddylineError(f"the topic {topic} is missing; create it{how}, as we cannot ({tidy(error)})")
         return self.require(topic, REQUEST_SECONDS)
 
@@ -107,7 +116,7 @@ class Admin:
         resource = ConfigResource(ResourceType.TOPIC, topic)
         with self._asking(f"the settings of {topic}") as client:
             entries = _answer(client.describe_configs([resource], request_timeout=REQUEST_SECONDS)[resource])
-        return {name: entry.value for name, entry in entries.items()}
+        return {name: entry.value for name, entry in entries.items() if entry.value is not None}
 
     def starts(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(topic, partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
@@ -148,7 +157,7 @@ class Admin:
 
     @contextmanager
     def _asking(self, subject: str) -> Iterator[AdminClient]:
-        """Sorts Kafka's errors into those that need the user and those that time will cure."""
+        """Turns a Kafka error into an EddylineError if it is permanent, or else a TryLaterError."""
         client = self._client
         try:
             yield client
@@ -163,7 +172,7 @@ class Admin:
 
 
 def _answer(future: Future[Any]) -> Any:
-    """Raising the future's own exception would make a cycle, and keep a replaced client alive."""
+    """The result, or a copy of the exception: raising its own makes a cycle that keeps the client alive."""
     if not wait([future], 2 * REQUEST_SECONDS).done:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
     if isinstance(failure := future.exception(), KafkaException):

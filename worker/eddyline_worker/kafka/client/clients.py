@@ -1,4 +1,4 @@
-"""Builds Kafka clients: our defaults, then the user's properties, then what exactly-once rests on."""
+"""Builds Kafka clients: our defaults, then the user's properties, then those that exactly-once needs."""
 
 import logging
 import re
@@ -12,6 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from eddyline_worker.config.settings import Connection
 from eddyline_worker.errors import EddylineError, UsageError
+from eddyline_worker.kafka.client.oauth import token_source
 from eddyline_worker.telemetry.logs import log, log_throttled
 
 _DEFAULTS = {
@@ -46,7 +47,6 @@ _CONSUMER_RULES = {
     "allow.auto.create.topics": False,
 }
 _PRODUCER_DEFAULTS = {
-    "compression.type": "lz4",
     "partitioner": "murmur2_random",  # as Java clients do
     "message.max.bytes": 64 << 20,  # leaves the limit to each topic
     "queue.buffering.max.kbytes": 32_768,
@@ -60,6 +60,7 @@ _RESERVED = {
 }
 
 _GRANT = "grant the permissions in docs/guarantees.md"
+TOO_OLD = "the broker lacks something that Eddyline needs: Kafka 2.5 or later, with transactions"
 # Trying again cannot help with these.
 _PERMANENT = {
     KafkaError._AUTHENTICATION: "Kafka refused the login; check the sasl.* properties",
@@ -72,6 +73,8 @@ _PERMANENT = {
     KafkaError.INVALID_RECORD: "a topic refused a message; output topics must not be compacted",
     KafkaError.INVALID_TRANSACTION_TIMEOUT: "the broker allows no such transaction.timeout.ms",
     KafkaError.INVALID_SESSION_TIMEOUT: "the broker allows no such session.timeout.ms",
+    KafkaError._UNSUPPORTED_FEATURE: TOO_OLD,
+    KafkaError.UNSUPPORTED_VERSION: TOO_OLD,
     KafkaError.FENCED_INSTANCE_ID: "another worker has the same group.instance.id",
 }
 
@@ -87,7 +90,7 @@ def tidy(error: KafkaError) -> str:
 
 
 def close_soon(close: Callable[[], None]) -> None:
-    """Waits only a second for it: closing a client can block for as long as its broker is away."""
+    """Close a client, but wait only a second: closing can block for as long as the broker is away."""
     closing = threading.Thread(target=close, name="closing", daemon=True)
     closing.start()
     closing.join(1)
@@ -108,6 +111,14 @@ class Clients:
                 raise UsageError(f"the Kafka property {name} cannot be set: Eddyline's guarantees rest on it")
         self.brokers, self.group = connection.brokers, group
         self.properties = connection.kafka
+        self.compression = "lz4"  # until the broker refuses it
+        self._login: dict[str, Any] = {}
+        if tokens := token_source(connection):
+            self._login = {
+                "security.protocol": "SASL_SSL",
+                "sasl.mechanism": "OAUTHBEARER",
+                "oauth_cb": tokens,
+            }
         self.last_error: KafkaError | None = None
         self.connected = False  # until then errors are collected, to be explained in one line
 
@@ -115,22 +126,24 @@ class Clients:
         client: AdminClient = self._build(AdminClient, {}, {"allow.auto.create.topics": False})
         return client
 
-    def consumer(self, **rules: Any) -> Consumer:
+    def consumer(self, defaults: dict[str, Any] | None = None, **rules: Any) -> Consumer:
         # librdkafka wants a group id even of a consumer that never joins or commits.
         rules = _CONSUMER_RULES | {"group.id": self.group} | _dotted(rules)
-        client: Consumer = self._build(Consumer, _CONSUMER_DEFAULTS, rules)
+        client: Consumer = self._build(Consumer, _CONSUMER_DEFAULTS | (defaults or {}), rules)
         return client
 
     def producer(self, defaults: dict[str, Any] | None = None, **rules: Any) -> Producer:
         client: Producer = self._build(
-            Producer, _PRODUCER_DEFAULTS | (defaults or {}), _PRODUCER_RULES | _dotted(rules)
+            Producer,
+            _PRODUCER_DEFAULTS | {"compression.type": self.compression} | (defaults or {}),
+            _PRODUCER_RULES | _dotted(rules),
         )
         return client
 
     def _build(self, kind: Any, defaults: dict[str, Any], rules: dict[str, Any]) -> Any:
         hooks = {"bootstrap.servers": self.brokers, "error_cb": self._on_error, "logger": _LIBRDKAFKA_LOG}
         try:
-            return kind(_DEFAULTS | defaults | self.properties | hooks | rules)
+            return kind(_DEFAULTS | self._login | defaults | self.properties | hooks | rules)
         except KafkaException as error:
             raise UsageError(f"bad Kafka property: {error.args[0].str()}") from error
         except (TypeError, ValueError) as error:
@@ -138,7 +151,7 @@ class Clients:
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
-            return  # follows the error that says why
+            return  # the error before it gave the cause
         self.last_error = error
         if self.connected:
             log_throttled("connection", logging.WARNING, f"Kafka: {tidy(error)}; trying again")

@@ -14,7 +14,12 @@ class Publisher:
         self._topic, self._partition = topic, partition
         self._failure: KafkaError | None = None
         # Without stickiness, keyless rows are spread evenly over the partitions.
-        defaults = {"message.timeout.ms": 60_000, "sticky.partitioning.linger.ms": 0}
+        # Some brokers refuse compression, and here a refused message cannot be sent again in order.
+        defaults = {
+            "message.timeout.ms": 60_000,
+            "sticky.partitioning.linger.ms": 0,
+            "compression.type": "none",
+        }
         self._producer = clients.producer(defaults, on_delivery=self._on_failure)
 
     def send(self, records: Iterable[tuple[bytes | None, bytes]]) -> None:

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.clients import Clients, closing_soon, raise_if_permanent, tidy
 
-_SILENT_POLLS = 600  # half a minute: longer than any transaction of ours stays open
+_SILENT_SECONDS = 30  # longer than any transaction of ours stays open
 
 
 def offset_of(message: Message) -> int:
@@ -17,34 +17,33 @@ def offset_of(message: Message) -> int:
 
 
 def scan(
-    clients: Clients,
-    topic: str,
-    partition: int,
-    end: int,
-    beat: Callable[[], None] = lambda: None,
-    start: int = 0,
+    clients: Clients, topic: str, spans: dict[int, range], beat: Callable[[], None] = lambda: None
 ) -> Iterator[Message]:
-    """The committed records below `end`. It waits for an open transaction that stands in the way."""
-    if end == 0:
+    """The committed records in a span of offsets of each partition. It waits for open transactions."""
+    unread = {partition: span for partition, span in spans.items() if span}
+    if not unread:
         return
     # Starting from OFFSET_BEGINNING instead would cost a new client half a second.
-    with closing_soon(clients.consumer(auto_offset_reset="earliest")) as consumer:
-        consumer.assign([TopicPartition(topic, partition, start)])
-        silent = 0
-        while (silent := silent + 1) < _SILENT_POLLS:
+    with closing_soon(clients.consumer({"fetch.wait.max.ms": 20}, auto_offset_reset="earliest")) as consumer:
+        consumer.assign([TopicPartition(topic, partition, span.start) for partition, span in unread.items()])
+        heard_at = time.monotonic()
+        while unread:
             beat()
-            for message in consumer.consume(100, 0.05):
-                silent, error = 0, message.error()
+            messages = consumer.consume(100, 0.01)
+            for message in messages:
+                error, partition = message.error(), message.partition() or 0
                 if error and error.code() != KafkaError._PARTITION_EOF:
                     raise_if_permanent(error, topic)
                     raise TryLaterError(f"cannot read {topic}: {tidy(error)}")
-                # Markers and compaction leave gaps, so the record at end - 1 may never come. An EOF
-                # gives the stable offset, which proves nothing unless it has reached the end.
-                if offset_of(message) >= end:
-                    return
-                if not error:
+                # Markers and compaction leave gaps, so a span's last record may never come. An EOF
+                # gives the stable offset, which proves nothing unless it has passed the span.
+                if partition in unread and offset_of(message) >= unread[partition].stop:
+                    del unread[partition]
+                if partition in unread and not error:
                     yield message
-    raise TryLaterError(f"{topic} partition {partition} has an open transaction or no leader")
+                    heard_at = time.monotonic()
+            if unread and time.monotonic() - heard_at > _SILENT_SECONDS:
+                raise TryLaterError(f"{topic} partition {min(unread)} has an open transaction or no leader")
 
 
 def follow(

@@ -1,19 +1,18 @@
 """Creates the topics that the worker writes to, and checks those made beforehand."""
 
-import time
 from dataclasses import dataclass
 
 from eddyline_worker.config.settings import OutputTopics, Scope
 from eddyline_worker.engine import names
-from eddyline_worker.errors import EddylineError, TryLaterError, UsageError
+from eddyline_worker.errors import EddylineError, UsageError
 from eddyline_worker.kafka.client.admin import Admin, TopicInfo
 from eddyline_worker.telemetry.logs import log
 
 # Room for a key, our headers and Kafka's framing.
 _MARGIN = 8 << 10
 _SMALLEST_LIMIT = 64 << 10
+_ASSUMED_LIMIT = 1_000_000
 _LONGEST_NAME = 249
-_PATIENCE_SECONDS = 30
 
 # Only closed segments are compacted, so these keep the topic near the size of the live state.
 _SNAPSHOT_TUNING = {
@@ -37,27 +36,15 @@ class Topics:
 
 
 def prepare(admin: Admin, inputs: tuple[str, ...], outputs: OutputTopics, scope: Scope) -> Topics:
-    """Tries for a while, since a broker may be restarting, or may not have heard of a new topic yet."""
-    _check_names(admin.clients.group, inputs, outputs)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            return _prepare(admin, inputs, outputs, scope)
-        except TryLaterError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.2)
-
-
-def _prepare(admin: Admin, inputs: tuple[str, ...], outputs: OutputTopics, scope: Scope) -> Topics:
     group = admin.clients.group
+    _check_names(group, inputs, outputs)
     found = {topic: admin.require(topic) for topic in inputs}
     widest = max(info.partitions for info in found.values())
     limits: dict[str, int] = {}
 
-    def add(topic: str, partitions: int, compacted: bool, wished: dict[str, str]) -> None:
+    def add(topic: str, partitions: int, compacted: bool, preferred: dict[str, str]) -> None:
         found[topic] = admin.ensure(
-            topic, partitions, {"cleanup.policy": "compact"} if compacted else {}, wished
+            topic, partitions, {"cleanup.policy": "compact"} if compacted else {}, preferred
         )
         limits[topic] = _check(topic, admin.config(topic), compacted)
 
@@ -92,7 +79,9 @@ def _check_names(group: str, inputs: tuple[str, ...], outputs: OutputTopics) -> 
 
 
 def _check(topic: str, config: dict[str, str], compacted: bool) -> int:
-    policy, limit = config["cleanup.policy"], int(config["max.message.bytes"])
+    """The most bytes to put in one message. A managed service may leave either setting out."""
+    policy = config.get("cleanup.policy", "compact" if compacted else "delete")
+    limit = int(config.get("max.message.bytes", _ASSUMED_LIMIT))
     alter = f"run: kafka-configs.sh --bootstrap-server BROKERS --alter --topic {topic} --add-config"
     if (policy != "compact") if compacted else ("compact" in policy):
         harm = "delete the models" if compacted else "drop messages"

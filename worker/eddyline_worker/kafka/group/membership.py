@@ -1,30 +1,16 @@
 """The worker's place in the consumer group. This consumer owns partitions, and never reads them."""
 
 import logging
-import struct
 import time
 from collections.abc import Callable
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 
 from eddyline_worker.kafka.client.clients import Clients, raise_if_permanent, tidy
+from eddyline_worker.kafka.client.fence import is_checked
 from eddyline_worker.telemetry.logs import log_throttled
 
 Place = tuple[str, int]  # a topic and a partition
-
-_TOKEN_PREFIX = b"CGMDv2:"
-
-
-def is_fenced(token: bytes) -> bool:
-    """Whether the broker will check this group metadata. It lets generation -1 with no member id through.
-
-    The layout is librdkafka's own: a prefix, a native int32, then the group and member ids with NULs.
-    """
-    if not token.startswith(_TOKEN_PREFIX):
-        raise RuntimeError("this librdkafka lays out group metadata in an unknown way")
-    (generation,) = struct.unpack_from("=i", token, len(_TOKEN_PREFIX))
-    _, member, *_ = token[len(_TOKEN_PREFIX) + 4 :].split(b"\0")
-    return generation > 0 and member != b""
 
 
 class Membership:
@@ -70,8 +56,8 @@ class Membership:
 
     def fence(self) -> bytes | None:
         """Proof of membership for one transaction. None while the worker is out of the group."""
-        token: bytes = self._consumer.consumer_group_metadata()
-        return token if is_fenced(token) else None
+        fence: bytes = self._consumer.consumer_group_metadata()
+        return fence if is_checked(fence) else None
 
     def leave(self) -> None:
         self._leaving = self._lost = self._gained = lambda _: None

@@ -1,7 +1,7 @@
 """The shards that this worker owns: being restored, or at work."""
 
-import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 
 from eddyline_worker.kafka.client.admin import Admin
@@ -23,65 +23,69 @@ class Ownership:
     ) -> None:
         self.shards: dict[Place, Shard] = {}
         self.readers = {topic: Reader(admin.clients, topic) for topic in job.service.topic}
-        self._restores: dict[Place, tuple[Restore, float]] = {}
-        self._waiting_rooms = {topic: threading.Semaphore() for topic in job.service.topic}
+        self.restores: dict[Restore, float] = {}  # and when each began
         self._admin, self._topics, self._job = admin, topics, job
         self._metrics, self._heartbeat = metrics, heartbeat
 
     @property
     def restoring(self) -> int:
-        return sum(not restore.waiting_for_input for restore, _ in self._restores.values())
+        return sum(len(restore.pending) for restore in self.restores if restore.stage == "restoring")
 
-    def of_topic(self, topic: str) -> list[Shard]:
-        return [shard for shard in self.shards.values() if shard.topic == topic]
+    @property
+    def places(self) -> list[Place]:
+        return [*self.shards, *((r.topic, number) for r in self.restores for number in r.pending)]
 
     def views(self) -> list[TopicView]:
         one_model = self._job.shape.model_per == "topic"
         return [
-            TopicView(topic, one_model, [s.checkpoint for s in shards], reader.lag(), reader.seconds_behind())
+            TopicView(topic, one_model, checkpoints, reader.lag(), reader.seconds_behind())
             for topic, reader in self.readers.items()
-            if (shards := self.of_topic(topic))
+            if (checkpoints := [shard.checkpoint for shard in self.shards.values() if shard.topic == topic])
         ]
 
     def gain(self, places: Iterable[Place]) -> None:
+        by_topic = defaultdict(list)
         for topic, partition in places:
             # With one model for the topic, the owner of partition 0 reads them all.
             if partition == 0 or self._job.shape.model_per != "topic":
-                place, waiting_room = (topic, partition), self._waiting_rooms[topic]
-                restore = Restore(self._admin, self._topics, self._job, place, waiting_room)
-                self._restores[place] = restore, time.monotonic()
+                by_topic[topic].append(partition)
+        for topic, numbers in by_topic.items():
+            self.restores[Restore(self._admin, self._topics, self._job, topic, numbers)] = time.monotonic()
 
     def drop(self, places: Iterable[Place]) -> None:
         """Forget shards, with whatever they had not committed."""
-        for place in places:
-            if place in self._restores:
-                self._restores.pop(place)[0].cancel()
-            if shard := self.shards.pop(place, None):
-                self.readers[shard.topic].remove(shard.partitions)
-
-    def drop_all(self) -> None:
-        self.drop([*self._restores, *self.shards])
+        places = set(places)
+        for restore in list(self.restores):
+            pending = {(restore.topic, number) for number in restore.pending}
+            if pending & places:
+                # It may now read a new owner's writes, so the shards that stay get a restore of their own.
+                restore.cancel()
+                del self.restores[restore]
+                self.gain(pending - places)
+        for place in places & self.shards.keys():
+            self.readers[place[0]].remove(self.shards.pop(place).partitions)
 
     def restore_again(self, places: Iterable[Place]) -> None:
         """For when memory and Kafka may disagree. The restore's checks then say how."""
-        owned = [place for place in places if place in self.shards or place in self._restores]
+        owned = set(places).intersection(self.places)
         self.drop(owned)
         self.gain(owned)
 
     def restore_topic_again(self, topic: str) -> None:
-        self.restore_again([place for place in (*self.shards, *self._restores) if place[0] == topic])
+        self.restore_again(place for place in self.places if place[0] == topic)
 
     def start_restored(self) -> None:
         """Raises the error of a restore that cannot succeed."""
-        for place, (restore, since) in list(self._restores.items()):
-            if restore.shard.done():
-                del self._restores[place]
-                self._start(place, restore.shard.result(), time.monotonic() - since)
+        for restore, since in list(self.restores.items()):
+            for shard in restore.take_restored():
+                self._start(shard, time.monotonic() - since)
+            if not restore.pending:
+                del self.restores[restore]
 
-    def _start(self, place: Place, shard: Shard, seconds: float) -> None:
+    def _start(self, shard: Shard, seconds: float) -> None:
         shard.engine.on_update = lambda _: self._heartbeat.beat()
         shard.engine.held_elsewhere = lambda name: any(name in s.models.by_name for s in self.shards.values())
-        self.shards[place] = shard
+        self.shards[shard.topic, shard.number] = shard
         self.readers[shard.topic].add(shard.checkpoint.head.offsets)
         self._metrics.restores.inc()
         offsets = ", ".join(f"{p} at {offset}" for p, offset in shard.checkpoint.head.offsets.items())

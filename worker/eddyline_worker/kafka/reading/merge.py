@@ -55,30 +55,31 @@ class Messages(NamedTuple):
 NO_MESSAGES = Messages.of([])
 
 
-def merge(waiting: Sequence[Messages], more_to_come: Sequence[bool]) -> tuple[Messages, list[Messages]]:
-    """Release, in time order, all that no unread record should precede. Also returns what still waits."""
+def merge(waiting: Sequence[Messages], more_to_come: Sequence[bool]) -> Messages:
+    """In time order, the waiting messages that no unread message of another partition should precede."""
     if len(waiting) == 1:
-        return waiting[0], [NO_MESSAGES]
+        return waiting[0]
     times = [_merge_times(piece.timestamps) for piece in waiting]
     horizons = [_horizon(t) for t, more in zip(times, more_to_come, strict=True) if more]
     counts = [int(np.searchsorted(t, min(horizons, default=np.inf), side="right")) for t in times]
     released = Messages.joined([piece.cut(0, count) for piece, count in zip(waiting, counts, strict=True)])
     order = np.argsort(np.concatenate([t[:n] for t, n in zip(times, counts, strict=True)]), kind="stable")
-    return released.take(order), [piece.cut(n, None) for piece, n in zip(waiting, counts, strict=True)]
+    return released.take(order)
 
 
 def _horizon(times: Floats) -> float:
-    """How far a partition has surely got. Its last few timestamps may yet turn out to be strays."""
+    """The time that a partition has surely reached. Its last few timestamps may yet prove to be outliers."""
     return float(times[max(0, len(times) - 32)]) if len(times) else -np.inf
 
 
 def _merge_times(timestamps: Floats) -> Floats:
-    """A rising time for each record of one partition, in milliseconds, unmoved by stray timestamps."""
+    """A rising time for each record of one partition, in milliseconds, with outliers smoothed over."""
     if not len(timestamps):
         return timestamps
     rising = np.round(np.nan_to_num(timestamps) * 1000)
     if (np.diff(rising) < 0).any():
-        # The median drops lone strays. Longer runs are either late or early: whichever alters fewer.
+        # The median removes single outliers. A longer run is either too late or too early in time;
+        # take whichever repair changes fewer records.
         smooth = median_filter(rising, size=9, mode="mirror") if len(rising) >= 9 else rising
         repairs = np.maximum.accumulate(smooth), np.minimum.accumulate(smooth[::-1])[::-1]
         rising = min(repairs, key=lambda repaired: np.count_nonzero(repaired != smooth))

@@ -7,21 +7,24 @@ from dataclasses import dataclass, field
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
+from eddyline.arrays import Ints
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.clients import Clients, raise_if_permanent, tidy
 from eddyline_worker.kafka.reading.merge import NO_MESSAGES, Messages, merge
 from eddyline_worker.telemetry.logs import log_throttled
 
 # How long others wait for a partition that has records but sends none: it may be offline.
-_PATIENCE_SECONDS = 5.0
-# A partition that is ahead in time stops being fetched once it has its share of this waiting.
+_SILENT_SECONDS = 5.0
+# A partition that is held back stops being fetched once it has its share of this waiting.
 _WAITING_BYTES = 64 << 20
-_LEAST_WAITING_BYTES = 4 << 20
+_LEAST_WAITING_BYTES = 1 << 20
 _BYTES_PER_MESSAGE = 300
 
 
 @dataclass
 class _Queue:
+    """One partition's messages that have been fetched and not yet processed."""
+
     fetch_from: int
     waiting: Messages = NO_MESSAGES
     fetching: bool = False
@@ -63,15 +66,11 @@ class Reader:
     def close(self) -> None:
         self._consumer.close()
 
-    def rewind(self, offsets: dict[int, int]) -> None:
-        self.remove(list(offsets))
-        self.add(offsets)
-
     def fetch(self, most: int) -> int:
         """Take up to `most` messages from the client, without waiting. Returns how many there were."""
         messages = self._consumer.consume(most, 0)
-        signals = list(filter(Message.error, messages))
-        fetched = Messages.of([m for m in messages if not m.error()] if signals else messages)
+        errors = list(filter(Message.error, messages))
+        fetched = Messages.of([m for m in messages if not m.error()] if errors else messages)
         # The client delivers each partition in long runs.
         cuts = [0, *(np.flatnonzero(np.diff(fetched.partitions)) + 1).tolist(), len(fetched.items)]
         runs: dict[int, list[Messages]] = {}
@@ -79,28 +78,36 @@ class Reader:
             runs.setdefault(int(fetched.partitions[start]), []).append(fetched.cut(start, stop))
         for partition, pieces in runs.items():
             self._receive(partition, Messages.joined(pieces))
-        for signal in signals:
-            self._on_signal(signal)
+        for message in errors:
+            self._on_error(message)
         return len(messages)
 
-    def release(self, partitions: list[int]) -> Messages:
-        """The next messages for the shard that has these partitions."""
-        queues = [self._queues[partition] for partition in partitions]
+    def peek(self, partitions: list[int]) -> Messages:
+        """The next messages of the shard that has these partitions. They stay queued until `advance`."""
         more_to_come = [self._has_more(partition) for partition in partitions]
-        released, left = merge([queue.waiting for queue in queues], more_to_come)
-        room = max(_LEAST_WAITING_BYTES, _WAITING_BYTES / len(queues))
-        for partition, queue, waiting in zip(partitions, queues, left, strict=True):
-            queue.waiting = waiting
+        return merge([self._queues[partition].waiting for partition in partitions], more_to_come)
+
+    def advance(self, partitions: list[int], taken: Ints) -> None:
+        """Drop the first messages that `peek` gave. `taken` has the partition of each."""
+        counts = np.bincount(taken, minlength=max(partitions) + 1)
+        room = max(_LEAST_WAITING_BYTES, _WAITING_BYTES / len(self._queues))
+        for partition in partitions:
+            queue = self._queues[partition]
+            if counts[partition]:
+                queue.waiting = queue.waiting.cut(counts[partition], None)
             if not queue.lag:
                 queue.read_up_to = time.time()
             self._set_fetching(partition, queue.waiting_bytes < (room if queue.fetching else room / 2))
-        return released
 
     def next_offsets(self, partitions: list[int]) -> dict[int, int]:
         return {partition: self._queues[partition].next_offset for partition in partitions}
 
     def lag(self) -> int:
         return sum(queue.lag for queue in self._queues.values())
+
+    def has_work(self) -> bool:
+        """Whether any partition has records to read, or has yet to say."""
+        return any(queue.lag or queue.end is None for queue in self._queues.values())
 
     def seconds_behind(self) -> float:
         """How long ago the unread records began to arrive, as well as the timestamps read so far tell."""
@@ -114,7 +121,7 @@ class Reader:
             queue.fetch_from, queue.waited_since = int(fetched.offsets[-1]) + 1, time.monotonic()
             queue.read_up_to = float(np.fmin(fetched.timestamps[-1], time.time()))
 
-    def _on_signal(self, message: Message) -> None:
+    def _on_error(self, message: Message) -> None:
         error, queue = message.error(), self._queues.get(message.partition() or 0)
         assert error
         if error.code() == KafkaError._PARTITION_EOF:
@@ -136,7 +143,7 @@ class Reader:
         behind = queue.end is None or queue.end > read
         if not behind or not queue.fetching:
             queue.waited_since = now
-        return behind and now - queue.waited_since < _PATIENCE_SECONDS
+        return behind and now - queue.waited_since < _SILENT_SECONDS
 
     def _set_fetching(self, partition: int, wanted: bool) -> None:
         # Unlike pause and resume, this starts again from an offset that we choose.

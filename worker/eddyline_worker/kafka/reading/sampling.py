@@ -1,12 +1,21 @@
-"""Reads a topic's first messages, from all its partitions, to settle the features."""
+"""Reads a topic's first messages, from all its partitions, to choose the features."""
 
 import logging
 import time
+from collections.abc import Callable
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
-from eddyline_worker.inputs.infer import SAMPLE_SIZE, explain_wait, infer_layout
+from eddyline_worker.inputs.decoder import Decoder
+from eddyline_worker.inputs.infer import (
+    FEWEST_MESSAGES,
+    SAMPLE_BYTES,
+    SAMPLE_SIZE,
+    explain_wait,
+    infer_layout,
+)
 from eddyline_worker.inputs.layout import Layout
+from eddyline_worker.inputs.probation import SETTLED, fit
 from eddyline_worker.kafka.client.clients import Clients, closing_soon, raise_if_permanent
 from eddyline_worker.kafka.job import Job
 from eddyline_worker.telemetry.heartbeat import Heartbeat
@@ -15,51 +24,75 @@ from eddyline_worker.telemetry.logs import log_throttled
 # A slow stream is judged on what has arrived by then.
 _SETTLE_SECONDS = 2.0
 
+Firsts = dict[int, list[Message]]  # each partition's first messages
+
 
 def find_layout(
-    clients: Clients, topic: str, offsets: dict[int, int], job: Job, heartbeat: Heartbeat
-) -> Layout:
-    """Waits for as long as it takes. The sampled messages are read again afterwards, so none is lost."""
-    heads: dict[int, list[Message]] = {partition: [] for partition in offsets}
+    clients: Clients,
+    topic: str,
+    offsets: dict[int, int],
+    job: Job,
+    heartbeat: Heartbeat,
+    on_sample: Callable[[], None],
+) -> tuple[Layout, bool]:
+    """The layout, and whether it is provisional. It waits for as long as that takes.
+
+    The sampled messages are read again afterwards, so none is lost.
+    """
+    firsts: Firsts = {partition: [] for partition in offsets}
     with closing_soon(clients.consumer(auto_offset_reset="earliest")) as consumer:
         consumer.assign([TopicPartition(topic, partition, offset) for partition, offset in offsets.items()])
         while True:
-            _top_up(consumer, topic, heads, heartbeat)
-            sample = _fair_sample(list(heads.values()))
+            _top_up(consumer, topic, firsts, heartbeat)
+            on_sample()
+            sample = _fair_sample(list(firsts.values()))
             if layout := infer_layout(sample, job.inputs, job.registry, final=True):
-                return layout
+                return layout, fit(Decoder(layout, job.inputs, job.registry), sample) < SETTLED
             why = explain_wait(sample, job.inputs, job.registry)
             log_throttled(
                 f"layout {topic}", logging.WARNING, f"{topic}: cannot choose the features yet: {why}"
             )
-            if len(sample) == SAMPLE_SIZE:  # perhaps later messages are better
-                for head in heads.values():
-                    del head[: (len(head) + 1) // 2]
+            if len(sample) == SAMPLE_SIZE or _full(firsts):  # later messages may be better
+                for messages in firsts.values():
+                    del messages[: (len(messages) + 1) // 2]
 
 
-def _top_up(consumer: Consumer, topic: str, heads: dict[int, list[Message]], heartbeat: Heartbeat) -> None:
-    """Read until each partition could fill the sample or has no more, or the stream has had time enough."""
+def _top_up(consumer: Consumer, topic: str, firsts: Firsts, heartbeat: Heartbeat) -> None:
+    """Read until each partition is full or has no more, or a slow stream has had time enough."""
     since, at_end = time.monotonic(), set[int | None]()
     while time.monotonic() - since < _SETTLE_SECONDS:
         heartbeat.beat()
-        full = {partition for partition, head in heads.items() if len(head) >= SAMPLE_SIZE}
-        if heads.keys() <= full | at_end and sum(map(len, heads.values())) >= SAMPLE_SIZE:
+        full = _full(firsts)
+        if firsts.keys() <= full | at_end and (full or sum(map(len, firsts.values())) >= SAMPLE_SIZE):
             return
         consumer.pause([TopicPartition(topic, partition) for partition in full])
-        consumer.resume([TopicPartition(topic, partition) for partition in heads.keys() - full])
-        since = since if any(heads.values()) else time.monotonic()
-        for message in consumer.consume(SAMPLE_SIZE, 0.1):
+        consumer.resume([TopicPartition(topic, partition) for partition in firsts.keys() - full])
+        since = since if any(firsts.values()) else time.monotonic()
+        # consume() waits out its timeout while the client refills its queue, so it is kept short.
+        for message in consumer.consume(SAMPLE_SIZE, 0.02):
             if error := message.error():
                 raise_if_permanent(error, topic)
                 at_end.add(message.partition())
             else:
-                heads[message.partition() or 0].append(message)
+                firsts[message.partition() or 0].append(message)
 
 
-def _fair_sample(heads: list[list[Message]]) -> list[Message]:
+def _full(firsts: Firsts) -> set[int]:
+    """The partitions that could fill the sample alone, or have used their share of its bytes."""
+    share = SAMPLE_BYTES / len(firsts)
+    return {
+        partition
+        for partition, messages in firsts.items()
+        if len(messages) >= SAMPLE_SIZE
+        or (len(messages) >= FEWEST_MESSAGES and sum(map(len, messages)) > share)
+    }
+
+
+def _fair_sample(firsts: list[list[Message]]) -> list[Message]:
     """As many from each partition as it can give, kept in their order so that counters still show."""
-    turns = sorted((turn, partition) for partition, head in enumerate(heads) for turn in range(len(head)))
+    places = sorted(
+        (index, partition) for partition, messages in enumerate(firsts) for index in range(len(messages))
+    )
     return [
-        heads[partition][turn]
-        for turn, partition in sorted(turns[:SAMPLE_SIZE], key=lambda place: place[::-1])
+        firsts[partition][index] for partition, index in sorted(place[::-1] for place in places[:SAMPLE_SIZE])
     ]

@@ -1,12 +1,15 @@
 """Compares a shard's stored offsets with the group's and the topic's. No record is skipped silently."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from eddyline_worker.errors import EddylineError
-from eddyline_worker.kafka.client.admin import Committed, TopicInfo
+from eddyline_worker.kafka.client.admin import Admin, Committed, TopicInfo, same_topic
 from eddyline_worker.kafka.outbox import MARK_PREFIX, offset_mark
 from eddyline_worker.state.contents import Head
-from eddyline_worker.telemetry.logs import log
+from eddyline_worker.telemetry.logs import log_throttled
 
 
 class StateError(EddylineError):
@@ -26,6 +29,17 @@ class Positions:
     ends: dict[int, int]
     committed: dict[int, Committed]
 
+    @classmethod
+    def read(cls, admin: Admin, topic: str, info: TopicInfo, partitions: Sequence[int]) -> Self:
+        # First: this waits until the last owner's transaction has ended, one way or the other.
+        committed = admin.committed(topic, partitions)
+        starts, ends = admin.starts(topic, partitions), admin.ends(topic, partitions)
+        return cls(admin.clients.group, topic, info, starts, ends, committed)
+
+    def only(self, partition: int) -> Self:
+        committed = {p: offset for p, offset in self.committed.items() if p == partition}
+        return replace(self, starts={partition: self.starts[partition]}, committed=committed)
+
     def for_new_shard(self, first_epoch: int | None) -> dict[int, int]:
         """`first_epoch` is None if the snapshot topic says nothing at all."""
         for committed in self.committed.values():
@@ -40,7 +54,7 @@ class Positions:
         return offsets
 
     def for_stored_shard(self, head: Head) -> dict[int, int]:
-        if head.topic_id != self.info.id:
+        if not same_topic(head.topic_id, self.info.id):
             raise StateError(
                 f"{self.topic} was deleted and created again; run {self._run('use-group-offsets')} to read "
                 f"it with the same models, or {self._run('start-over')} to learn new ones"
@@ -55,9 +69,8 @@ class Positions:
                     f"or {self._run('use-group-offsets')} to go on from there"
                 )
         if not head.offsets.keys() <= self.committed.keys():
-            log.warning(
-                "the group's offsets for %s have expired; going on from the snapshots' own", self.topic
-            )
+            message = f"the group's offsets for {self.topic} have expired; going on from the snapshots' own"
+            log_throttled(f"expired {self.topic}", logging.WARNING, message)
         # A partition that the state does not know was added since, and is read from its start.
         offsets = {partition: head.offsets.get(partition, start) for partition, start in self.starts.items()}
         self._check_range(offsets)

@@ -2,25 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from eddyline.storage import SnapshotError
 from eddyline_worker.engine import names
 from eddyline_worker.errors import UsageError
 from eddyline_worker.kafka.client.admin import Admin
 from eddyline_worker.kafka.recovery.snapshot_topic import SnapshotTopic
-from eddyline_worker.state.blobs import BlobStore
-from eddyline_worker.state.checkpoint import Checkpoint
-from eddyline_worker.state.contents import Manifest
-from eddyline_worker.state.load import load_shard
+from eddyline_worker.state.index import Index
+from eddyline_worker.state.load import Loaded
 
-# A live owner's writes, or the compaction of them, can fall across the end of our read.
+# A live owner's writes, or their compaction, can fall across the end of a read and look like damage.
 _ATTEMPTS = 5
-
-
-class StoredShard(NamedTuple):
-    manifest: Manifest
-    checkpoint: Checkpoint
 
 
 def topics_with_state(admin: Admin) -> list[str]:
@@ -29,40 +21,39 @@ def topics_with_state(admin: Admin) -> list[str]:
     return sorted(name.removeprefix(prefix).removesuffix(suffix) for name in ours)
 
 
-def read_models(admin: Admin, topic: str, only: str | None = None) -> Iterator[StoredShard]:
+def read_models(admin: Admin, topic: str, only: str | None = None) -> Iterator[Loaded]:
     """Each shard as of its last commit. With `only`, no other model is loaded."""
-    stored = SnapshotTopic(admin, topic)
-    for partition in range(stored.partitions):
-        with stored.explaining():
-            yield from _read_steadily(stored, partition, admin.clients.group, only)
+    snapshots = SnapshotTopic(admin, topic)
+    with snapshots.explaining():
+        for partition, index in snapshots.indexes(snapshots.stable_ends(range(snapshots.partitions))):
+            yield from _load_with_retries(snapshots, partition, index, admin.clients.group, only)
 
 
-def find_model(admin: Admin, name: str) -> StoredShard:
-    """The shard that holds a model, with that model alone loaded."""
+def find_model(admin: Admin, name: str) -> Loaded:
+    """The shard that holds a model, with that model alone loaded, or listed as unreadable."""
     topic, group = names.topic_of(name), admin.clients.group
     if topic in topics_with_state(admin):
         for shard in read_models(admin, topic, only=name):
-            if name in shard.checkpoint.models.by_name:
+            if name in shard.checkpoint.models.by_name or name in shard.unreadable:
                 return shard
     raise UsageError(f"the group {group} has no model named {name}; `eddyline inspect` lists them")
 
 
-def _read_steadily(stored: SnapshotTopic, partition: int, group: str, only: str | None) -> list[StoredShard]:
+def _load_with_retries(
+    snapshots: SnapshotTopic, partition: int, index: Index, group: str, only: str | None
+) -> list[Loaded]:
     for _ in range(_ATTEMPTS - 1):
         with suppress(SnapshotError):
-            return _read(stored, partition, group, only)
-    return _read(stored, partition, group, only)
+            shards = _load(snapshots, index, group, only)
+            if not any(shard.unreadable for shard in shards):
+                return shards
+        index = dict(snapshots.indexes(snapshots.stable_ends([partition])))[partition]
+    return _load(snapshots, index, group, only)
 
 
-def _read(stored: SnapshotTopic, partition: int, group: str, only: str | None) -> list[StoredShard]:
-    index, shards = stored.index(partition, wait_for_open=False), []
+def _load(snapshots: SnapshotTopic, index: Index, group: str, only: str | None) -> list[Loaded]:
     manifest = index.manifest()
     if manifest is None or manifest.group != group:  # the group "a" also sees the topics of "a.b"
         return []
-    for number in index.shards():
-        head = index.head(number)
-        if head and (only is None or index.has_model(number, only)):
-            records = stored.records(partition, index.bulky_offsets(number))
-            loaded = load_shard(records, manifest, number, head, BlobStore(1), only=only)
-            shards.append(StoredShard(manifest, loaded.checkpoint))
-    return shards
+    heads = {n: index.head(n) for n in index.shards() if only is None or index.has_model(n, only)}
+    return [snapshots.load(index, manifest, n, head, only=only) for n, head in heads.items() if head]

@@ -1,163 +1,162 @@
-"""Brings a shard back from Kafka on a thread of its own, while the others keep flowing."""
+"""Brings shards back from Kafka on a thread of its own, while the others keep working."""
 
 import logging
+import queue
 import threading
-from collections.abc import Iterable
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Literal
 
-import msgspec
-
-from eddyline_worker.config.settings import flag
-from eddyline_worker.errors import TryLaterError, UsageError
+from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.admin import Admin, TopicInfo
 from eddyline_worker.kafka.client.topics import Topics
 from eddyline_worker.kafka.job import Job
 from eddyline_worker.kafka.reading.sampling import find_layout
-from eddyline_worker.kafka.recovery.positions import Positions, StateError, recover_command
+from eddyline_worker.kafka.recovery.frozen import check_manifest
+from eddyline_worker.kafka.recovery.positions import Positions, StateError
 from eddyline_worker.kafka.recovery.snapshot_topic import SnapshotTopic
 from eddyline_worker.kafka.shard import Shard
-from eddyline_worker.state.blobs import BlobStore
 from eddyline_worker.state.contents import Head, Manifest
 from eddyline_worker.state.index import Index
-from eddyline_worker.state.load import load_shard
 from eddyline_worker.telemetry.heartbeat import Heartbeat, Stopped
 from eddyline_worker.telemetry.logs import log, log_throttled
 
-_LARGEST_PART = 512 << 10
-# Each read holds a consumer, with its threads and buffers.
-_reading = threading.Semaphore(2)
-
-
-def read_positions(admin: Admin, topic: str, info: TopicInfo, partitions: Iterable[int]) -> Positions:
-    partitions = list(partitions)
-    # First: this waits until the last owner's transaction has ended, one way or the other.
-    committed = admin.committed(topic, partitions)
-    starts, ends = admin.starts(topic, partitions), admin.ends(topic, partitions)
-    return Positions(admin.clients.group, topic, info, starts, ends, committed)
+_RETRY_SECONDS = 0.25
+_SECOND_LOOK_SECONDS = 1
 
 
 class Restore:
-    """A topic's restores share `waiting_room`, so that only one at a time polls for the first manifest."""
+    """Restores some shards of one topic together, since a request costs the same for one as for many."""
 
-    def __init__(
-        self,
-        admin: Admin,
-        topics: Topics,
-        job: Job,
-        place: tuple[str, int],
-        waiting_room: threading.Semaphore,
-    ) -> None:
-        self.shard: Future[Shard] = Future()
-        self.waiting_for_input = False  # there is nothing to restore, and the features are not known yet
+    def __init__(self, admin: Admin, topics: Topics, job: Job, topic: str, numbers: Iterable[int]) -> None:
+        self.topic, self.pending = topic, set(numbers)  # the shards that `take_restored` has yet to give
+        # With nothing stored, it waits for the first messages, and then chooses the features from them.
+        self.stage: Literal["restoring", "waiting_for_input", "choosing_features"] = "restoring"
         self._admin, self._topics, self._job = admin, topics, job
-        self._topic, self._number = place
-        self._waiting_room = waiting_room
+        self._results: queue.SimpleQueue[Shard | Exception] = queue.SimpleQueue()
         self._heartbeat = Heartbeat()
-        threading.Thread(target=self._run, name=f"restore-{place}", daemon=True).start()
+        threading.Thread(
+            target=self._run, args=(set(self.pending),), name=f"restore-{topic}", daemon=True
+        ).start()
+
+    def take_restored(self) -> Iterator[Shard]:
+        """The shards that are ready. Raises the error of a restore that cannot succeed."""
+        while not self._results.empty():
+            result = self._results.get()
+            if isinstance(result, Exception):
+                raise result
+            self.pending.remove(result.number)
+            yield result
 
     def cancel(self) -> None:
         self._heartbeat.stop(grace=0)
 
-    def _run(self) -> None:
+    def _run(self, numbers: set[int]) -> None:
         try:
-            self.shard.set_result(self._retry() or self._follow())
+            self._retry(numbers)
         except Stopped:
             pass
         except Exception as error:
-            self.shard.set_exception(error)
+            self._results.put(error)
 
-    def _follow(self) -> Shard:
-        with self._heartbeat.holding(self._waiting_room):
-            while not (shard := self._retry()):
-                self._heartbeat.sleep(0.25)
-        return shard
-
-    def _retry(self) -> Shard | None:
-        """None while another shard has yet to choose the features."""
-        doubted = False
-        while True:
+    def _retry(self, numbers: set[int]) -> None:
+        refused_before = False
+        while numbers:
+            pause = _RETRY_SECONDS
             try:
-                return self._attempt()
+                for shard in self._attempt(sorted(numbers)):
+                    numbers.remove(shard.number)
+                    self._results.put(shard)
             except TryLaterError as error:
-                log_throttled("restore", logging.INFO, f"waiting to restore {self._topic}: {error}")
+                log_throttled("restore", logging.INFO, f"waiting to restore {self.topic}: {error}")
             except StateError:
                 # A stalled worker may have read a new owner's writes. If so, this is about to be cancelled.
-                if doubted:
+                if refused_before:
                     raise
-                doubted = True
-                self._heartbeat.sleep(1)
-            self._heartbeat.sleep(0.25)
+                refused_before, pause = True, _SECOND_LOOK_SECONDS
+            self._heartbeat.sleep(pause if numbers else 0)
 
-    def _attempt(self) -> Shard | None:
-        info = self._admin.require(self._topic)
-        whole_topic = self._job.shape.model_per == "topic"
-        partitions = range(info.partitions) if whole_topic else [self._number]
-        positions = read_positions(self._admin, self._topic, info, partitions)
-        stored = SnapshotTopic(self._admin, self._topic, self._heartbeat.beat)
-        with stored.explaining():
-            stored.wait_for_open_transactions(self._number)
-            with self._heartbeat.holding(_reading):
-                manifest, index = stored.index_for(self._number)
+    def _attempt(self, numbers: list[int]) -> Iterator[Shard]:
+        """Yields each shard as it is ready, but not those that wait for shard 0 to choose the features."""
+        info, whole_topic = self._admin.require(self.topic), self._job.shape.model_per == "topic"
+        positions = Positions.read(
+            self._admin, self.topic, info, range(info.partitions) if whole_topic else numbers
+        )
+        snapshots = SnapshotTopic(self._admin, self.topic, self._heartbeat.beat)
+        unfrozen: dict[int, Index] = {}
+        with snapshots.explaining():
+            for number, manifest, index in _find(snapshots, numbers):
+                own = positions if whole_topic else positions.only(number)
                 if manifest:
-                    return self._open(manifest, index, positions, stored)
-            first_epoch = index.first_epoch()
-        positions.for_new_shard(first_epoch)
-        self.waiting_for_input = True
-        # One shard chooses the features, so that workers cannot disagree. The others wait for it.
-        if self._number != 0:
-            return None
-        shard = self._open(self._freeze(info, stored, first_epoch), index, positions, stored)
-        shard.publish_manifest()
-        return shard
+                    self.stage = "restoring"
+                    yield self._open(number, manifest, index, own, snapshots)
+                else:
+                    own.for_new_shard(index.first_epoch())
+                    unfrozen[number] = index
+            if unfrozen and self.stage == "restoring":
+                self.stage = "waiting_for_input"
+            # One shard chooses the features, so that workers cannot disagree.
+            if 0 in unfrozen:
+                manifest = self._freeze(info, snapshots, unfrozen[0].first_epoch())
+                shard = self._open(
+                    0, manifest, unfrozen[0], positions if whole_topic else positions.only(0), snapshots
+                )
+                shard.publish_manifest()
+                self.stage = "restoring"
+                yield shard
 
-    def _freeze(self, info: TopicInfo, stored: SnapshotTopic, first_epoch: int | None) -> Manifest:
+    def _freeze(self, info: TopicInfo, snapshots: SnapshotTopic, first_epoch: int | None) -> Manifest:
+        def on_sample() -> None:
+            self.stage = "choosing_features"
+
         job = self._job
-        everywhere = read_positions(self._admin, self._topic, info, range(info.partitions))
-        offsets = everywhere.for_new_shard(first_epoch)
-        layout = find_layout(self._admin.clients, self._topic, offsets, job, self._heartbeat)
-        log.info("%s has %s", self._topic, layout.describe())
+        offsets = Positions.read(self._admin, self.topic, info, range(info.partitions)).for_new_shard(
+            first_epoch
+        )
+        layout, provisional = find_layout(
+            self._admin.clients, self.topic, offsets, job, self._heartbeat, on_sample
+        )
+        log.info("%s has %s", self.topic, layout.describe())
         return Manifest(
             group=job.group,
-            topic=self._topic,
+            topic=self.topic,
             shape=job.shape,
             inputs=job.inputs,
             layout=layout,
+            provisional=provisional,
             first_epoch=first_epoch or 0,
             input_partitions=info.partitions,
-            snapshot_partitions=stored.partitions,
+            snapshot_partitions=snapshots.partitions,
         )
 
-    def _open(self, manifest: Manifest, index: Index, positions: Positions, stored: SnapshotTopic) -> Shard:
-        head = index.head(self._number)
-        self._check(manifest, positions.info)
+    def _open(
+        self, number: int, manifest: Manifest, index: Index, positions: Positions, snapshots: SnapshotTopic
+    ) -> Shard:
+        head = index.head(number)
+        check_manifest(manifest, self._job, self.topic, positions.info)
+        self._job.checked_topics.add(self.topic)
         offsets = positions.for_stored_shard(head) if head else positions.for_new_shard(manifest.first_epoch)
-        head = head or Head(topic_id=positions.info.id, offsets={}, next_epoch=manifest.first_epoch)
-        head.offsets = offsets
-        blobs = BlobStore(min(_LARGEST_PART, self._topics.limits[stored.name]))
-        records = stored.records(manifest.home_of(self._number), index.bulky_offsets(self._number))
-        loaded = load_shard(records, manifest, self._number, head, blobs, self._heartbeat.beat)
-        return Shard(self._job, self._topics, manifest, loaded)
+        head = head or Head(topic_id="", offsets={}, next_epoch=manifest.first_epoch)
+        head.topic_id, head.offsets = positions.info.id, offsets
+        loaded = snapshots.load(index, manifest, number, head, self._topics.limits[snapshots.name])
+        snapshots.require_readable(loaded)
+        return Shard(self._job, self._topics, loaded)
 
-    def _check(self, manifest: Manifest, info: TopicInfo) -> None:
-        start_over = recover_command(self._job.group, self._topic, "start-over")
-        if (manifest.group, manifest.topic) != (self._job.group, self._topic):
-            raise UsageError(
-                f"the group {manifest.group} has the same snapshot topic; choose another --group"
-            )
-        for before, now in ((manifest.shape, self._job.shape), (manifest.inputs, self._job.inputs)):
-            for name, value in msgspec.structs.asdict(before).items():
-                if value != getattr(now, name):
-                    raise UsageError(
-                        f"the models of {self._topic} were made with {flag(name)} {_show(value)}, not "
-                        f"{_show(getattr(now, name))}; set it back, choose a new --group, or run {start_over}"
+
+def _find(snapshots: SnapshotTopic, numbers: list[int]) -> Iterator[tuple[int, Manifest | None, Index]]:
+    """Each shard with the manifest, if there is one yet, and the index of the partition that holds it."""
+    first_manifest = cache(lambda: snapshots.index(0).manifest())
+    for ends in snapshots.settled_ends({number % snapshots.partitions for number in numbers}):
+        for partition, index in snapshots.indexes(ends):
+            own = index.manifest()
+            # A partition that was added to the snapshot topic later has no manifest, and holds no shard.
+            manifest = own or (first_manifest() if partition else None)
+            for number in (number for number in numbers if number % snapshots.partitions == partition):
+                if manifest and (own is None or manifest.home_of(number) != partition):
+                    yield (
+                        number,
+                        manifest,
+                        snapshots.index(min(manifest.home_of(number), snapshots.partitions - 1)),
                     )
-        if manifest.shape.model_per == "key" and info.partitions != manifest.input_partitions:
-            raise StateError(
-                f"{self._topic} went from {manifest.input_partitions} to {info.partitions} partitions, which "
-                f"moves keys away from their models; run {start_over} to learn new ones"
-            )
-
-
-def _show(value: object) -> str:
-    text = ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
-    return text or "unset"
+                else:
+                    yield number, manifest, index

@@ -1,7 +1,8 @@
 """Reads one input topic's snapshot topic."""
 
+import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from eddyline.storage import NewerFormatError, SnapshotError
@@ -10,8 +11,16 @@ from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.admin import REQUEST_SECONDS, Admin
 from eddyline_worker.kafka.client.scan import offset_of, scan
 from eddyline_worker.kafka.recovery.positions import StateError, recover_command
-from eddyline_worker.state.contents import Manifest
+from eddyline_worker.state.blobs import BlobStore
+from eddyline_worker.state.contents import Head, Manifest
 from eddyline_worker.state.index import Index
+from eddyline_worker.state.load import Loaded, load_shard
+
+# Making a consumer takes longer than reading a small partition, so one reads many.
+_PARTITIONS_AT_ONCE = 32
+# What they may hold between them, to save a second pass.
+_KEPT_BYTES = 128 << 20
+_LARGEST_PART = 512 << 10
 
 
 class SnapshotTopic:
@@ -21,47 +30,89 @@ class SnapshotTopic:
         self.partitions = admin.require(self.name).partitions
         self._admin, self._beat = admin, beat
 
-    def index(self, partition: int, wait_for_open: bool = True) -> Index:
-        """An owner must wait out open transactions. An onlooker may stop short of them."""
-        ends = self._admin.ends if wait_for_open else self._admin.stable_ends
-        end = ends(self.name, [partition])[partition]
-        messages = scan(self._admin.clients, self.name, partition, end, self._beat)
-        return Index((offset_of(message), message.key() or b"", message.value()) for message in messages)
+    def settled_ends(self, partitions: Collection[int]) -> Iterator[dict[int, int]]:
+        """The partitions' true ends as of now, each given once the transactions before it have ended.
 
-    def wait_for_open_transactions(self, shard: int) -> None:
-        """Those that are open now. A scan would wait for them too, but with a consumer held meanwhile."""
-        home, deadline = shard % self.partitions, time.monotonic() + REQUEST_SECONDS
-        end = self._admin.ends(self.name, [home])[home]
-        while self._admin.stable_ends(self.name, [home])[home] < end:
-            if time.monotonic() > deadline:
-                raise TryLaterError(f"{self.name} partition {home} has an open transaction")
-            self._beat()
-            time.sleep(0.05)
+        An owner must read this far: an open transaction can hide newer committed state.
+        """
+        waiting, since = self._admin.ends(self.name, partitions), time.monotonic()
+        while waiting:
+            stable = self._admin.stable_ends(self.name, waiting)
+            if settled := {p: waiting.pop(p) for p, end in stable.items() if end >= waiting[p]}:
+                yield settled
+                since = time.monotonic()
+            elif time.monotonic() - since > REQUEST_SECONDS:
+                raise TryLaterError(f"{self.name} partition {min(waiting)} has an open transaction")
+            else:
+                self._beat()
+                time.sleep(0.05)
 
-    def index_for(self, shard: int) -> tuple[Manifest | None, Index]:
-        guess = shard % self.partitions
-        index = self.index(guess)
-        manifest = own = index.manifest()
-        # If partitions were added to this topic, the shard is still where it was.
-        if manifest is None and guess != 0:
-            manifest = self.index(0).manifest()
-        if manifest and (manifest.home_of(shard) != guess or own is None):
-            index = self.index(min(manifest.home_of(shard), self.partitions - 1))
-        return manifest, index
+    def stable_ends(self, partitions: Collection[int]) -> dict[int, int]:
+        """For a reader that owns nothing, and so may stop short of open transactions."""
+        return self._admin.stable_ends(self.name, partitions)
 
-    def records(self, partition: int, offsets: set[int]) -> Iterator[tuple[bytes, bytes]]:
-        first, end = min(offsets, default=0), max(offsets, default=-1) + 1
-        for message in scan(self._admin.clients, self.name, partition, end, self._beat, first):
-            if offset_of(message) in offsets:
-                yield message.key() or b"", message.value() or b""
+    def indexes(self, ends: dict[int, int], keep_values: bool = True) -> Iterator[tuple[int, Index]]:
+        """Each of these partitions, read up to the given offset."""
+        partitions = sorted(ends)
+        for first in range(0, len(partitions), _PARTITIONS_AT_ONCE):
+            spans = {p: range(ends[p]) for p in partitions[first : first + _PARTITIONS_AT_ONCE]}
+            indexes = {p: Index(_KEPT_BYTES / len(spans) if keep_values else 0) for p in spans}
+            for message in scan(self._admin.clients, self.name, spans, self._beat):
+                indexes[message.partition() or 0].add(
+                    offset_of(message), message.key() or b"", message.value()
+                )
+            for partition in spans:
+                yield partition, indexes.pop(partition)
+
+    def index(self, partition: int) -> Index:
+        """One partition, to its true end."""
+        return dict(self.indexes(self._admin.ends(self.name, [partition])))[partition]
+
+    def load(
+        self,
+        index: Index,
+        manifest: Manifest,
+        shard: int,
+        head: Head,
+        message_limit: int = _LARGEST_PART,
+        only: str | None = None,
+    ) -> Loaded:
+        keys, blobs = index.keys_of(shard), BlobStore(min(_LARGEST_PART, message_limit))
+        offsets = {index.offsets[key]: key for key in keys}
+        records = (
+            index.take_records(keys) if index.has_values else self._read(manifest.home_of(shard), offsets)
+        )
+        return load_shard(keys, records, manifest, shard, head, blobs, self._beat, only)
+
+    def _read(self, partition: int, keys: dict[int, bytes]) -> Iterator[tuple[bytes, bytes]]:
+        span = range(min(keys, default=0), max(keys, default=-1) + 1)
+        for message in scan(self._admin.clients, self.name, {partition: span}, self._beat):
+            if offset_of(message) in keys:
+                yield keys[offset_of(message)], message.value() or b""
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
+        """Turns a SnapshotError into a refusal that says what to run."""
         try:
             yield
         except NewerFormatError as error:
             raise StateError(f"{self.name} is from a newer Eddyline: {error}; run that release") from error
         except SnapshotError as error:
-            start_over = recover_command(self._admin.clients.group, self.topic, "start-over")
-            advice = f"run {start_over} to learn new models"
-            raise StateError(f"{self.name} is damaged: {error}; {advice}") from error
+            raise StateError(
+                f"{self.name} is damaged: {error}; run {self._start_over} to learn new models"
+            ) from error
+
+    def require_readable(self, loaded: Loaded) -> None:
+        for model, why in loaded.unreadable.items():
+            more = f", and {len(loaded.unreadable) - 1} more that `eddyline inspect` lists" * (
+                len(loaded.unreadable) > 1
+            )
+            reset = f"`eddyline reset {shlex.quote(model)} --group {self._admin.clients.group}`"
+            raise StateError(
+                f"the model {model} is damaged ({why}){more}; run {reset} to drop it alone, "
+                f"or {self._start_over} to drop every model"
+            )
+
+    @property
+    def _start_over(self) -> str:
+        return recover_command(self._admin.clients.group, self.topic, "start-over")

@@ -1,0 +1,31 @@
+"""Why a worker is not ready. `/readyz` and the metric `eddyline_unready` both tell from here."""
+
+from eddyline_worker.telemetry.heartbeat import Heartbeat
+
+# Waiting for a broker counts as moving: a restart would not help with that.
+STALLED_SECONDS = 120
+
+REASONS = {
+    "starting": "checking the broker and the stored settings, or compiling",
+    "joining": "joining the consumer group",
+    "restoring": "restoring models",
+    "choosing_features": "the topic's messages do not show its features yet",
+    "schema_registry": "waiting for the Schema Registry",
+    "not_committing": "there is work, but nothing gets committed",
+    "stalled": "the loop is stalled",
+}
+
+
+class Health:
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self.heartbeat = heartbeat
+        self._reported = {"starting"}
+
+    def report(self, **holds: bool) -> None:
+        """Replace the last report. Each keyword is one of REASONS."""
+        self._reported = {reason for reason, value in holds.items() if value}
+
+    @property
+    def reasons(self) -> set[str]:
+        """Empty when the worker is ready."""
+        return self._reported | ({"stalled"} if self.heartbeat.silence > STALLED_SECONDS else set())
