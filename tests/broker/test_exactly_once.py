@@ -203,5 +203,5 @@ def test_the_snapshot_topic_alone_restores_while_it_is_being_compacted(trial):
 
     wait_for(compacted, "compaction")
     trial.wait_until_done(worker)
-    assert any(message.key().endswith(b"#1") for message in trial.messages(trial.snapshot_topic))
+    assert any(message.key().endswith((b"#2", b"#b2")) for message in trial.messages(trial.snapshot_topic))
     assert check(workload)[0]

@@ -71,5 +71,5 @@ def test_a_message_that_the_broker_refuses_fails_the_commit_without_a_callback(t
     producer.init_transactions(30)
     producer.begin_transaction()
     producer.produce(trial.topic, bytes(5000))
-    with pytest.raises(KafkaException):
+    with pytest.raises(KafkaException, match="MSG_SIZE_TOO_LARGE"):
         producer.commit_transaction(30)

@@ -106,6 +106,8 @@ def test_changed_settings_are_named(trial, workload):
     assert "--model-per topic, not partition" in line
     follow_advice(trial, line, "start-over")
     assert_started_over(trial, workload, "--model-per", "partition")
+    assert "--model-per partition, not topic" in refused(trial, exit_code=2)
+    assert "joining" not in trial.workers[-1].log  # though the first manifest is still in the topic
 
 
 def test_an_offset_reset_can_be_undone_or_obeyed_and_expired_offsets_do_no_harm(trial, workload):

@@ -100,9 +100,10 @@ def test_keys_that_are_request_ids_are_capped_loudly_and_losslessly(trial):
         producer.produce(trial.topic, json.dumps([i % 7, 1.5]), f"request-{i}" if i else None)
     producer.flush(30)
     worker = trial.run_until_done("--model-per", "key", "--max-models", "50")
-    reasons = [headers["eddyline.reason"] for _, headers in trial.dead_letters()]
-    assert reasons == ["bad_key"] + ["too_many_models"] * 249
-    assert len(trial.assignments()) == 50
+    letters = trial.dead_letters()
+    assert [headers["eddyline.reason"] for _, headers in letters] == ["bad_key"] + ["too_many_models"] * 249
+    assert [json.loads(value) for value, _ in letters] == [[i % 7, 1.5] for i in (0, *range(51, 300))]
+    assert [assignment["offset"] for assignment in trial.assignments()] == list(range(1, 51))
     assert any(" error " in line and "request ids" in line for line in worker.log.splitlines())
 
 

@@ -100,7 +100,10 @@ def test_odd_ids_and_a_message_of_many_bad_rows_do_no_harm(trial):
     trial.create().send([[1, 2]] * 600 + odd_records + [[[1, "x"]] * 5000 + [[1, 2]]])
     trial.run_until_done()
     letters = trial.dead_letters()
-    assert len(trial.assignments()) + len(letters) == 600 + len(odd) + 5001
+    assert [(h["eddyline.reason"], int(h["eddyline.row"])) for _, h in letters] == [
+        ("not_numbers", i) for i in range(5000)
+    ]
+    assert [a["offset"] for a in trial.assignments()] == list(range(600 + len(odd) + 1))
     assert sum(len(value) for value, _ in letters) < 2 << 20
 
 
@@ -163,7 +166,10 @@ def test_topics_are_created_with_the_right_settings_and_health_is_served(trial):
     worker = trial.start(*FLAGS, "--log-format", "json").wait_until_ready()
     trial.wait_until_done(worker)
     assert trial.kafka.config(trial.snapshot_topic)["cleanup.policy"] == "compact"
-    assert trial.kafka.require(trial.assignments_topic).partitions == 3
+    outputs = trial.assignments_topic, trial.events_topic, trial.dead_letters_topic
+    assert [trial.kafka.require(topic).partitions for topic in outputs] == [3, 1, 1]
+    assert {trial.kafka.config(topic)["cleanup.policy"] for topic in outputs} == {"delete"}
+    assert trial.kafka.config(trial.dead_letters_topic)["max.message.bytes"] == str(4 << 20)
     assert worker.get("/healthz") == (200, "ok\n")
     worker.wait_until(lambda: worker.metric("eddyline_drift_events_total", status="started"), "an event")
     worker.wait_until(lambda: worker.metric("eddyline_lag_records") == 0, "the lag to go")
@@ -173,6 +179,22 @@ def test_topics_are_created_with_the_right_settings_and_health_is_served(trial):
     assert json.loads(worker.log.splitlines()[-1])["message"] == "stopped"
     verdict, events = check(workload)
     assert verdict and events
+
+
+def test_a_clean_stop_leaves_no_journal(trial):
+    def journal():
+        live = {message.key(): message.value() for message in trial.messages(trial.snapshot_topic)}
+        return [key for key, value in live.items() if value and b"/journal/" in key]
+
+    workload = Workload(trial, 6000, partitions=3)
+    workload.send(3000)
+    worker = trial.start(*FLAGS, "--model-per", "key")
+    trial.wait_until_done(worker)
+    while not journal():
+        workload.send(30)
+        trial.wait_until_done(worker)
+    worker.stop()
+    assert journal() == []
 
 
 def test_a_missing_input_topic_gets_one_line(trial):

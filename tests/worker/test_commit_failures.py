@@ -123,6 +123,15 @@ def test_a_producer_that_cannot_start_is_replaced(worker):
     assert worker.kafka.calls.count("producer") == 2
 
 
+def test_a_worker_that_is_held_up_inside_a_commit_is_not_ready(worker):
+    health, seen = worker.metrics.health, []
+    health.report()
+    health.commit_due = time.monotonic()
+    worker.kafka.faults["commit"] = [lambda: seen.append(health.reasons)]
+    worker.finish(10)
+    assert (seen, health.reasons) == ([{"not_committing"}], set())
+
+
 def test_nothing_is_sent_while_the_worker_is_out_of_the_group(worker):
     feed(worker.shard, 10)
     assert not worker.commit(fence=None)

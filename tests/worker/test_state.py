@@ -61,7 +61,7 @@ def test_the_live_topic_and_its_keys_stay_bounded():
     assert keys[-1] < 1.5 * keys[1]
 
 
-def test_a_clean_stop_leaves_no_journal():
+def test_snapshots_of_everything_leave_no_journal():
     rng, rig = np.random.default_rng(0), Rig()
     for batch in batches(rng, fleet(rng, 1000), 30):
         rig.process(batch)

@@ -114,7 +114,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logs.log.error("%s", error)
         return error.exit_code
     except BrokenPipeError:
-        # The reader, such as head, has had enough. Python would complain again as it flushes.
+        # The reader, such as head, closed the pipe. Redirect, or Python reports it again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (TryLaterError, OSError) as error:
         logs.log.error("%s", error)

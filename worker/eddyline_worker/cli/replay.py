@@ -54,7 +54,7 @@ def replay(
         # The report follows a model chunk by chunk.
         step = shape.chunk_size if report else None
         batches = table.batches()
-        # Not from a pipe: a read that blocks would keep the process from stopping.
+        # A pipe is not read ahead, since a read that blocks would keep the process from stopping.
         if Path(job.file).is_file() and job.file != "-":
             batches = _read_ahead(batches, stack.enter_context(ThreadPoolExecutor(1)))
         first_offset = 0

@@ -29,7 +29,7 @@ class Budget:
 class Budgets:
     def __init__(self, transaction_timeout: float) -> None:
         # A batch is measured by its messages' bytes plus `row_bytes` for each row.
-        self.batch = Budget(_LEARNING_SECONDS, 1 << 20, 1, 48 << 20)
+        self.batch = Budget(_LEARNING_SECONDS, 1 << 20, 1, 128 << 20)
         self.transaction = Budget(transaction_timeout / 5, 1 << 20, 64 << 10, 128 << 20)
         self._last_batch, self._bytes_per_message = self.batch.bytes, 1000.0
 

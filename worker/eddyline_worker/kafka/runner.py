@@ -1,5 +1,6 @@
 """The worker's loop: read, learn, commit."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -45,7 +46,6 @@ class Runner:
         budgets = Budgets(self._transactions.timeout)
         self._intake = Intake(self._owned, self._commands, budgets)
         self._committer = Committer(self._transactions, budgets, metrics, self._owned.restore_again)
-        self._idle_at = time.monotonic()  # when it last had nothing to do
         self._group = Membership(
             admin.clients, list(job.service.topic), self._gain, self._hand_over, self._lose
         )
@@ -86,17 +86,16 @@ class Runner:
         return self._intake.has_backlog or any(shard.unsent for shard in self._owned.shards.values())
 
     def _report_health(self) -> None:
-        owned = self._owned
-        waiting = owned.restoring or any(reader.has_work() for reader in owned.readers.values())
-        if not (waiting or self._has_work()):
-            self._idle_at = time.monotonic()
-        fruitless = time.monotonic() - max(self._idle_at, self._metrics.committed_at)
-        self._metrics.health.report(
+        owned, health = self._owned, self._metrics.health
+        if not (self._has_work() or owned.restoring or any(r.has_work() for r in owned.readers.values())):
+            health.commit_due = math.inf
+        elif health.commit_due == math.inf:
+            health.commit_due = time.monotonic() + _STUCK_TIMEOUTS * self._transactions.timeout
+        health.report(
             joining=not self._group.joined,
             restoring=owned.restoring > 0,
             choosing_features=any(restore.stage == "choosing_features" for restore in owned.restores),
             schema_registry=any(shard.retry_at for shard in owned.shards.values()),
-            not_committing=fruitless > _STUCK_TIMEOUTS * self._transactions.timeout and not owned.restoring,
         )
         self._metrics.refresh_gauges(owned.views, owned.restoring)
 

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -40,6 +41,8 @@ from eddyline_worker.telemetry.reject_log import RejectLog
 
 # Kafka may drop the offsets of a group that commits nothing for days.
 _REFRESH_SECONDS = 3600
+
+T = TypeVar("T")
 
 
 class Shard:
@@ -80,12 +83,12 @@ class Shard:
         """
         items = self._review_layout(messages.items)
         width = self._decoder.layout.width
-        items = items[: 1 + int(room // row_bytes(width, 0))]
+        items = _first(items, 1 + int(room // row_bytes(width, 0)))
         keys = list(map(Message.key, items))
         per_row = row_bytes(width, min(MAX_KEY_BYTES, max(map(len, filter(None, keys)), default=0)))
         sizes = np.cumsum(np.fromiter(map(len, items), np.int64, len(items)) + per_row)
-        batch = self._decoder.decode(items[: max(1, int(np.searchsorted(sizes, room)))], room / per_row)
-        batch.locate(messages.partitions, messages.offsets, messages.timestamps, keys[: batch.messages])
+        batch = self._decoder.decode(_first(items, max(1, int(np.searchsorted(sizes, room)))), room / per_row)
+        batch.locate(messages.partitions, messages.offsets, messages.timestamps, _first(keys, batch.messages))
         extra_rows = max(0, len(batch) + len(batch.rejects) - batch.messages)
         return batch, int(sizes[batch.messages - 1]) + extra_rows * per_row
 
@@ -176,3 +179,8 @@ class Shard:
         return Assignments(
             self._topics.outputs.assignments_topic, keys, text.split(b"\n")[:-1], partitions, size
         )
+
+
+def _first(items: list[T], count: int) -> list[T]:
+    """Avoids a copy, which would touch every message."""
+    return items if count >= len(items) else items[:count]

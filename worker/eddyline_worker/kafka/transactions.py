@@ -15,7 +15,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from eddyline_worker.errors import EddylineError, TryLaterError
-from eddyline_worker.kafka.client.clients import TOO_OLD, Clients, raise_if_permanent, tidy
+from eddyline_worker.kafka.client.clients import Clients, raise_if_permanent, tidy
 from eddyline_worker.kafka.client.fence import stale_fence
 from eddyline_worker.kafka.outbox import Outbox, Outgoing
 from eddyline_worker.telemetry.heartbeat import Heartbeat
@@ -27,6 +27,8 @@ _STUCK_SECONDS = 5.0
 _TIMEOUT_MS = 10_000
 _REBALANCE = (KafkaError.ILLEGAL_GENERATION, KafkaError.REBALANCE_IN_PROGRESS)
 _FENCED = (*_REBALANCE, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.GROUP_ID_NOT_FOUND)
+_UNSUPPORTED = (KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION)
+_TOO_OLD = "the broker lacks something that Eddyline needs: Kafka 2.5 or later, with transactions"
 _REFUSED_COMPRESSION = (KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT, KafkaError.UNSUPPORTED_COMPRESSION_TYPE)
 
 
@@ -49,7 +51,7 @@ class Transactions:
         self._id = f"{clients.group}.{uuid.uuid4().hex}"
         self._producer: Producer | None = None
 
-    def start(self) -> Producer:
+    def start(self, first_time: bool = False) -> Producer:
         """A new producer also ends any transaction that the last one left open."""
         while self._producer is None:
             producer = self._clients.producer(
@@ -57,6 +59,9 @@ class Transactions:
             )
             if error := self._retry(producer, producer.init_transactions):
                 _discard(producer)
+                # Later on, this error may only mean that a broker is restarting.
+                if first_time and error.code() in _UNSUPPORTED:
+                    raise EddylineError(f"{_TOO_OLD} ({tidy(error)})")
                 self._report(error)
                 self._heartbeat.sleep(0.5)
             else:
@@ -80,10 +85,12 @@ class Transactions:
 
     def require_fencing(self, topic: str) -> None:
         """Refuse a broker that takes offsets from a stranger to the group. Nothing is committed."""
-        error = self._send(self.start(), [], [TopicPartition(topic, 0, 0)], stale_fence(self._clients.group))
+        error = self._send(
+            self.start(first_time=True), [], [TopicPartition(topic, 0, 0)], stale_fence(self._clients.group)
+        )
         self.close()
         if error is None:
-            raise EddylineError(f"{TOO_OLD} (it would let a replaced worker commit)")
+            raise EddylineError(f"{_TOO_OLD} (it would let a replaced worker commit)")
         if error.code() not in _FENCED:
             raise_if_permanent(error, topic)
             raise TryLaterError(f"cannot try a transaction: {tidy(error)}")

@@ -17,7 +17,7 @@ from eddyline_worker.state.contents import Head, ShardLayout
 JOURNAL_SHARE = 1.0
 # Snapshots that can wait are spread over batches, so that a fleet's do not hold up its records.
 SNAPSHOT_BYTES_PER_BATCH = 8 << 20
-# What an entry costs beyond its own bytes. It also bounds the number of keys.
+# Each entry counts for this much more than its size, so that tiny entries cannot make endless keys.
 _ENTRY_OVERHEAD = 1000
 
 
@@ -76,12 +76,12 @@ class Checkpoint:
         """The records that make the topic match the models. The head comes last."""
         for model in effects.ended:
             self._forget(model)
-        updates = [update for update in effects.updates if self._lives(update.model)]
+        updates = [update for update in effects.updates if self._is_live(update.model)]
         number = self._entries[-1].number + 1 if self._entries else 0
-        self._note(updates, number)
-        # The journal holds only rows, so it can stand in neither for a command nor for a first snapshot.
+        self._track(updates, number)
+        # The journal holds only rows, so a command or a new model needs a snapshot at once.
         unsaved = (update.model for update in updates if update.model not in self._revisions)
-        for model in chain(filter(self._lives, effects.steered), unsaved):
+        for model in chain(filter(self._is_live, effects.steered), unsaved):
             self._snapshot(model)
         entry_size = journal.estimate_size(updates)
         due = (
@@ -105,10 +105,10 @@ class Checkpoint:
         )
         return contents.whole_record(contents.head_name(self.shard), head)
 
-    def _lives(self, model: Model) -> bool:
+    def _is_live(self, model: Model) -> bool:
         return self.models.by_name.get(model.name) is model
 
-    def _note(self, updates: list[ModelUpdate], number: int) -> None:
+    def _track(self, updates: list[ModelUpdate], number: int) -> None:
         for update in updates:
             self._first_needed.setdefault(update.model, number)
             # Snapshot a new id or episode soon, since another release might replay the journal differently.

@@ -1,4 +1,4 @@
-"""A journal entry: the rows that models learned in one transaction, kept so that they can be fed again."""
+"""A journal entry: the rows that models learned in one transaction, kept so that they can be replayed."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class Run(msgspec.Struct, array_like=True, gc=False):
 
 class Entry(NamedTuple):
     number: int
-    # Rows are fed again under the sensitivity that they were first judged by, so the same events follow.
+    # Rows are replayed with the sensitivity that they were first tested with, so the same events follow.
     false_event_rate: float
     runs: list[Run]
     values: Floats
@@ -87,7 +87,7 @@ class Replayer:
 
     def __init__(self, models: Models, beat: Callable[[], None]) -> None:
         self.first_needed: dict[Model, int] = {}  # each model's oldest entry, oldest first
-        # Empty unless the code or the processor has changed, and now finds what was not found before.
+        # Events that the first run did not find. Only another release or processor can cause any.
         self.unpublished: list[ModelEvent] = []
         self.unreadable: dict[str, str] = {}  # the models that could not be brought up to date, and why
         self._models = models

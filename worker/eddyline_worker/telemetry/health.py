@@ -1,5 +1,8 @@
 """Why a worker is not ready. `/readyz` and the metric `eddyline_unready` both tell from here."""
 
+import math
+import time
+
 from eddyline_worker.telemetry.heartbeat import Heartbeat
 
 # Waiting for a broker counts as moving: a restart would not help with that.
@@ -20,6 +23,8 @@ class Health:
     def __init__(self, heartbeat: Heartbeat) -> None:
         self.heartbeat = heartbeat
         self._reported = {"starting"}
+        # A deadline, not a report, because the loop may be held up in the very commit that is late.
+        self.commit_due = math.inf
 
     def report(self, **holds: bool) -> None:
         """Replace the last report. Each keyword is one of REASONS."""
@@ -28,4 +33,8 @@ class Health:
     @property
     def reasons(self) -> set[str]:
         """Empty when the worker is ready."""
-        return self._reported | ({"stalled"} if self.heartbeat.silence > STALLED_SECONDS else set())
+        late = {
+            "stalled": self.heartbeat.silence > STALLED_SECONDS,
+            "not_committing": time.monotonic() > self.commit_due,
+        }
+        return self._reported | {reason for reason, holds in late.items() if holds}

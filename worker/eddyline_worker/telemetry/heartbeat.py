@@ -22,7 +22,7 @@ class Heartbeat:
 
     @property
     def overdue(self) -> bool:
-        """Whether a stop has used up its grace, and the time for leaving the group as well."""
+        """Whether the time for stopping has passed, including that for leaving the group."""
         return self._deadline is not None and time.monotonic() > self._deadline + 1.5
 
     @property
@@ -38,7 +38,7 @@ class Heartbeat:
             signal.signal(number, lambda *_: self.stop())
 
     def beat(self) -> None:
-        """Every loop that may run long calls this."""
+        """Call this in every loop that may run long. It raises Stopped once a stop is due."""
         self.last_beat = time.monotonic()
         if self._deadline is not None and self.last_beat >= self._deadline:
             raise Stopped

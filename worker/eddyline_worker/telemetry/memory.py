@@ -1,5 +1,6 @@
 """How much memory the process may use and does use. Only Linux tells; elsewhere both are None."""
 
+import ctypes
 import mmap
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,6 +28,12 @@ def memory_used() -> int | None:
     except OSError:
         return None
     return (resident - shared) * mmap.PAGESIZE
+
+
+def release_free_memory() -> None:
+    """glibc keeps freed memory in the arena of the thread that took it, and each restore has a new thread."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _limit_files(root: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """The Prometheus metrics that count and time. Those that describe the present are in `gauges`."""
 
 import collections
+import math
 import time
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
@@ -28,7 +29,6 @@ class Metrics(Collector):
         prometheus.disable_created_metrics()
         self.registry = registry = prometheus.CollectorRegistry()
         self.health = health
-        self.committed_at = time.monotonic()
         self._gauges = Gauges([], 0)
         self._next_refresh = 0.0
 
@@ -95,7 +95,7 @@ class Metrics(Collector):
 
     def count_commit(self, seconds: float) -> None:
         self._commit_seconds.observe(seconds)
-        self.committed_at = time.monotonic()
+        self.health.commit_due = math.inf
         self._last_commit.set_to_current_time()
 
     def count(self, topic: str, effects: Effects) -> None:

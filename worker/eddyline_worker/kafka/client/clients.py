@@ -60,7 +60,6 @@ _RESERVED = {
 }
 
 _GRANT = "grant the permissions in docs/guarantees.md"
-TOO_OLD = "the broker lacks something that Eddyline needs: Kafka 2.5 or later, with transactions"
 # Trying again cannot help with these.
 _PERMANENT = {
     KafkaError._AUTHENTICATION: "Kafka refused the login; check the sasl.* properties",
@@ -73,8 +72,6 @@ _PERMANENT = {
     KafkaError.INVALID_RECORD: "a topic refused a message; output topics must not be compacted",
     KafkaError.INVALID_TRANSACTION_TIMEOUT: "the broker allows no such transaction.timeout.ms",
     KafkaError.INVALID_SESSION_TIMEOUT: "the broker allows no such session.timeout.ms",
-    KafkaError._UNSUPPORTED_FEATURE: TOO_OLD,
-    KafkaError.UNSUPPORTED_VERSION: TOO_OLD,
     KafkaError.FENCED_INSTANCE_ID: "another worker has the same group.instance.id",
 }
 

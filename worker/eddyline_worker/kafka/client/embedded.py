@@ -12,7 +12,7 @@ from eddyline_worker.kafka.client.topics import Topics
 
 
 class EmbeddedBroker(Admin):
-    """Lives for as long as this object does."""
+    """The broker stops when this object is freed."""
 
     def __init__(self, group: str) -> None:
         self._host = Producer({"test.mock.num.brokers": 1, "log_level": 0})

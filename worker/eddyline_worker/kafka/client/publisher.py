@@ -1,4 +1,4 @@
-"""Plain publishing, outside any transaction, that still notices a lost message."""
+"""Publishes outside any transaction, and raises if a message is not delivered."""
 
 from collections.abc import Iterable
 

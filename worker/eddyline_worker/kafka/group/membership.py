@@ -41,7 +41,7 @@ class Membership:
         return 0 if self._out_since is None else time.monotonic() - self._out_since
 
     def poll(self) -> None:
-        # The callbacks alone would not do: a member that owns nothing is told of no loss.
+        # The fence is checked as well as the callbacks, because a member that owns nothing gets no on_lost.
         if not self.fence():
             self._out_since = self._out_since or time.monotonic()
         elif self._has_been_assigned:
@@ -55,7 +55,7 @@ class Membership:
             raise self._failure
 
     def fence(self) -> bytes | None:
-        """Proof of membership for one transaction. None while the worker is out of the group."""
+        """The fence for one transaction. None while the worker is out of the group."""
         fence: bytes = self._consumer.consumer_group_metadata()
         return fence if is_checked(fence) else None
 
@@ -68,16 +68,16 @@ class Membership:
         consumer.incremental_assign(idle)
         consumer.pause(idle)
         self._out_since, self._has_been_assigned = None, True
-        self._tell(self._gained, partitions)
+        self._notify(self._gained, partitions)
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
-        self._tell(self._leaving, partitions)
+        self._notify(self._leaving, partitions)
 
     def _on_lost(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         self._out_since, self._has_been_assigned = time.monotonic(), False
-        self._tell(self._lost, partitions)
+        self._notify(self._lost, partitions)
 
-    def _tell(self, listener: Callable[[list[Place]], None], partitions: list[TopicPartition]) -> None:
+    def _notify(self, listener: Callable[[list[Place]], None], partitions: list[TopicPartition]) -> None:
         try:
             listener([(place.topic, place.partition) for place in partitions])
         except BaseException as failure:  # raised from poll instead, so that the rebalance is completed

@@ -14,6 +14,7 @@ from eddyline_worker.kafka.shard import Shard
 from eddyline_worker.telemetry.gauges import TopicView
 from eddyline_worker.telemetry.heartbeat import Heartbeat
 from eddyline_worker.telemetry.logs import log
+from eddyline_worker.telemetry.memory import release_free_memory
 from eddyline_worker.telemetry.metrics import Metrics
 
 
@@ -81,6 +82,7 @@ class Ownership:
                 self._start(shard, time.monotonic() - since)
             if not restore.pending:
                 del self.restores[restore]
+                release_free_memory()
 
     def _start(self, shard: Shard, seconds: float) -> None:
         shard.engine.on_update = lambda _: self._heartbeat.beat()

@@ -110,7 +110,7 @@ class Reader:
         return any(queue.lag or queue.end is None for queue in self._queues.values())
 
     def seconds_behind(self) -> float:
-        """How long ago the unread records began to arrive, as well as the timestamps read so far tell."""
+        """The age of the oldest unread record, estimated from the timestamps read so far."""
         now = time.time()
         return now - min((queue.read_up_to for queue in self._queues.values() if queue.lag), default=now)
 
@@ -125,7 +125,7 @@ class Reader:
         error, queue = message.error(), self._queues.get(message.partition() or 0)
         assert error
         if error.code() == KafkaError._PARTITION_EOF:
-            # Moves past trailing markers, or their deletion would later look like lost input.
+            # Move past trailing transaction markers. Otherwise their deletion would look like lost input.
             if queue and queue.fetching:
                 queue.fetch_from = max(queue.fetch_from, message.offset() or 0)
         elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
@@ -138,7 +138,7 @@ class Reader:
         queue, place, now = self._queues[partition], TopicPartition(self.topic, partition), time.monotonic()
         _, end = self._consumer.get_watermark_offsets(place, cached=True)
         queue.end = end if end >= 0 else queue.end
-        # The position has also passed markers and aborted records.
+        # The client's position is ahead of ours when it has skipped markers or aborted records.
         read = max(queue.fetch_from, self._consumer.position([place])[0].offset)
         behind = queue.end is None or queue.end > read
         if not behind or not queue.fetching:
@@ -146,7 +146,7 @@ class Reader:
         return behind and now - queue.waited_since < _SILENT_SECONDS
 
     def _set_fetching(self, partition: int, wanted: bool) -> None:
-        # Unlike pause and resume, this starts again from an offset that we choose.
+        # Assigning again, unlike resuming, restarts the fetch from an offset that we choose.
         queue = self._queues[partition]
         if wanted != queue.fetching:
             change = self._consumer.incremental_assign if wanted else self._consumer.incremental_unassign

@@ -42,7 +42,7 @@ def check_stored_settings(
     """Raise now whatever would stop this worker if it took the topic over. Needs no partition."""
     snapshots = SnapshotTopic(admin, topic, beat)
     with snapshots.explaining():
-        manifest = dict(snapshots.indexes(snapshots.stable_ends([0]), keep_values=False))[0].manifest()
+        manifest = snapshots.current_manifest()
     if manifest:
         check_manifest(manifest, job, topic, admin.require(topic))
         job.decoder(manifest.layout)

@@ -3,16 +3,17 @@
 import shlex
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from eddyline.storage import NewerFormatError, SnapshotError
 from eddyline_worker.engine import names
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.admin import REQUEST_SECONDS, Admin
 from eddyline_worker.kafka.client.scan import offset_of, scan
+from eddyline_worker.kafka.outbox import offset_mark
 from eddyline_worker.kafka.recovery.positions import StateError, recover_command
 from eddyline_worker.state.blobs import BlobStore
-from eddyline_worker.state.contents import Head, Manifest
+from eddyline_worker.state.contents import MANIFEST, Head, Manifest
 from eddyline_worker.state.index import Index
 from eddyline_worker.state.load import Loaded, load_shard
 
@@ -51,12 +52,12 @@ class SnapshotTopic:
         """For a reader that owns nothing, and so may stop short of open transactions."""
         return self._admin.stable_ends(self.name, partitions)
 
-    def indexes(self, ends: dict[int, int], keep_values: bool = True) -> Iterator[tuple[int, Index]]:
+    def indexes(self, ends: dict[int, int]) -> Iterator[tuple[int, Index]]:
         """Each of these partitions, read up to the given offset."""
         partitions = sorted(ends)
         for first in range(0, len(partitions), _PARTITIONS_AT_ONCE):
             spans = {p: range(ends[p]) for p in partitions[first : first + _PARTITIONS_AT_ONCE]}
-            indexes = {p: Index(_KEPT_BYTES / len(spans) if keep_values else 0) for p in spans}
+            indexes = {p: Index(_KEPT_BYTES / len(spans)) for p in spans}
             for message in scan(self._admin.clients, self.name, spans, self._beat):
                 indexes[message.partition() or 0].add(
                     offset_of(message), message.key() or b"", message.value()
@@ -67,6 +68,23 @@ class SnapshotTopic:
     def index(self, partition: int) -> Index:
         """One partition, to its true end."""
         return dict(self.indexes(self._admin.ends(self.name, [partition])))[partition]
+
+    def current_manifest(self) -> Manifest | None:
+        """It is near the start of partition 0, so this seldom reads far.
+
+        Manifests from before a `start-over` may precede it. The group's offsets name the right one.
+        """
+        committed = self._admin.committed(self.topic, [0]).get(0)
+        index, span = Index(), range(self.stable_ends([0])[0])
+        for message in scan(self._admin.clients, self.name, {0: span}, self._beat):
+            key = message.key() or b""
+            index.add(offset_of(message), key, message.value())
+            if committed and key.startswith(MANIFEST.encode()):
+                with suppress(SnapshotError):  # more parts may follow
+                    manifest = index.manifest()
+                    if manifest and offset_mark(manifest.first_epoch) == committed.metadata:
+                        return manifest
+        return index.manifest()
 
     def load(
         self,
