@@ -3,6 +3,7 @@
 FAULT=SIGNAL:STEP:N sends the process SIGNAL the Nth time that it reaches STEP. With HANG, that
 call never returns instead.
 FAIL_EVERY=N makes the broker fence the producer just before every Nth commit.
+SMALL_TRANSACTIONS spreads every snapshot over several transactions, as a slow link does.
 SABOTAGE names a safeguard to take out, to show that the checker notices.
 """
 
@@ -19,6 +20,7 @@ from eddyline_worker.kafka.group.membership import Membership
 from eddyline_worker.kafka.recovery.positions import Positions
 from eddyline_worker.kafka.runner import Runner
 from eddyline_worker.kafka.transactions import Transactions
+from eddyline_worker.kafka.unsent import Unsent
 from eddyline_worker.state.journal import Replayer
 
 PROGRAM = [sys.executable, __file__]
@@ -112,6 +114,9 @@ if __name__ == "__main__":
         plant(*fault.split(":"))
     if every := os.environ.get("FAIL_EVERY"):
         fence_commits(int(every))
+    if os.environ.get("SMALL_TRANSACTIONS"):
+        instalment = Unsent.next_instalment
+        Unsent.next_instalment = lambda self, room: instalment(self, 20_000)
     if safeguard := os.environ.get("SABOTAGE"):
         sabotage(safeguard)
     sys.exit(main())

@@ -52,6 +52,8 @@ def survive(trial, scope, faults, broker=None):
 
 @pytest.mark.parametrize("scope", FAULTS)
 def test_crashes_zombies_and_rebalances_change_nothing(trial, scope):
+    if scope == "key":
+        trial.environment["SMALL_TRANSACTIONS"] = "yes"
     survive(trial, scope, FAULTS[scope])
 
 
@@ -182,7 +184,8 @@ def test_other_partitions_flow_while_one_is_restoring_and_that_can_be_cancelled(
 
 
 def test_the_snapshot_topic_alone_restores_while_it_is_being_compacted(trial):
-    """Its messages are too small for a model, too."""
+    """Its messages and transactions are too small for a model, too."""
+    trial.environment["SMALL_TRANSACTIONS"] = "yes"
     eager = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": "100"}
     trial.create(1, trial.snapshot_topic, {"cleanup.policy": "compact", "max.message.bytes": "65536"} | eager)
     workload = Workload(trial, 500_000, partitions=2, keys=2)

@@ -14,9 +14,9 @@ from eddyline_worker.outputs.events import describe_event
 from eddyline_worker.telemetry.logs import log, printable
 
 
-def events(job: Follow, connection: Connection, outputs: OutputTopics) -> None:
+def events(options: Follow, connection: Connection, outputs: OutputTopics) -> None:
     admin = connect(connection)
-    with closing(_read(admin, outputs.events_topic, job.follow)) as stream:
+    with closing(_read(admin, outputs.events_topic, options.follow)) as stream:
         for message in stream:
             try:
                 event = msgspec.json.decode(message.value() or b"")
@@ -24,11 +24,11 @@ def events(job: Follow, connection: Connection, outputs: OutputTopics) -> None:
             except (ValueError, LookupError, TypeError):
                 log.warning("the message at offset %s is not a drift event", message.offset())
                 continue
-            if job.group and event.get("group") != job.group:
+            if options.group and event.get("group") != options.group:
                 continue
             when = datetime.fromtimestamp(message.timestamp()[1] / 1000, UTC)
             readable = f"{when:%Y-%m-%d %H:%M:%SZ}  {printable(line)}"
-            print(msgspec.json.encode(event).decode() if job.json else readable, flush=True)
+            print(msgspec.json.encode(event).decode() if options.json else readable, flush=True)
 
 
 def _read(admin: Admin, topic: str, for_ever: bool) -> Generator[Message, None, None]:

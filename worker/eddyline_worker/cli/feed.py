@@ -11,17 +11,17 @@ from eddyline_worker.kafka.client.publisher import Publisher
 from eddyline_worker.telemetry.logs import log
 
 
-def feed(job: Feed, connection: Connection, inputs: InputSettings, files: FileSettings) -> None:
-    batches = file_messages(job.file, inputs, files)
+def feed(options: Feed, connection: Connection, inputs: InputSettings, files: FileSettings) -> None:
+    batches = file_messages(options.file, inputs, files)
     first = next(batches, [])  # a file that cannot be read should not leave a topic behind
     admin = connect(connection)
-    admin.ensure(job.topic, job.partitions, {}, {})
-    publisher, began = Publisher(admin.clients, job.topic), time.monotonic()
+    admin.ensure(options.topic, options.partitions, {}, {})
+    publisher, began = Publisher(admin.clients, options.topic), time.monotonic()
     for batch in chain([first], batches):
-        step = max(1, int(job.rate / 20) if job.rate else len(batch))
+        step = max(1, int(options.rate / 20) if options.rate else len(batch))
         for start in range(0, len(batch), step):
-            if job.rate:
-                time.sleep(max(0, began + publisher.sent / job.rate - time.monotonic()))
+            if options.rate:
+                time.sleep(max(0, began + publisher.sent / options.rate - time.monotonic()))
             publisher.send(batch[start : start + step])
     publisher.flush()
-    log.info("published %s rows to %s", f"{publisher.sent:,}", job.topic)
+    log.info("published %s rows to %s", f"{publisher.sent:,}", options.topic)

@@ -23,22 +23,24 @@ _RESET_ADVICE = "`eddyline reset MODEL` drops it and keeps the others"
 Facts = dict[str, Any]
 
 
-def inspect(job: Inspect, connection: Connection, group: Group) -> None:
+def inspect(options: Inspect, connection: Connection, group: Group) -> None:
     admin = connect(connection, group.group)
     facts: Facts | list[Facts]
-    if job.model:
-        shard = find_model(admin, job.model)
-        if job.model in shard.unreadable:
-            raise EddylineError(f"{job.model} is damaged: {shard.unreadable[job.model]}; {_RESET_ADVICE}")
-        facts = _details(shard.checkpoint.models.by_name[job.model], shard)
+    if options.model:
+        shard = find_model(admin, options.model)
+        if options.model in shard.unreadable:
+            raise EddylineError(
+                f"{options.model} is damaged: {shard.unreadable[options.model]}; {_RESET_ADVICE}"
+            )
+        facts = _details(shard.checkpoint.models.by_name[options.model], shard)
     else:
         topics = topics_with_state(admin)
-        for topic in set(job.topic).difference(topics):
+        for topic in set(options.topic).difference(topics):
             raise UsageError(f"the group {group.group} has no models for the topic {topic}")
-        shards = (shard for topic in job.topic or topics for shard in read_models(admin, topic))
+        shards = (shard for topic in options.topic or topics for shard in read_models(admin, topic))
         listed = (outline for shard in shards for outline in _outlines(shard))
         facts = sorted(listed, key=lambda outline: outline["model"])
-    if job.json:
+    if options.json:
         print(json.dumps(json.loads(msgspec.json.encode(facts)), indent=2))
     elif isinstance(facts, dict):
         _show_model(facts)

@@ -5,8 +5,10 @@ from eddyline_worker.kafka.client.admin import connect
 from eddyline_worker.kafka.recovery.repair import recover_topic
 
 
-def recover(job: Recover, connection: Connection, group: Group, outputs: OutputTopics) -> None:
-    offsets = recover_topic(connect(connection, group.group), job.topic, job.action, outputs.events_topic)
+def recover(options: Recover, connection: Connection, group: Group, outputs: OutputTopics) -> None:
+    offsets = recover_topic(
+        connect(connection, group.group), options.topic, options.action, outputs.events_topic
+    )
     places = ", ".join(f"{partition} at {offset}" for partition, offset in offsets.items())
-    models = "new models" if job.action == "start-over" else "the same models"
-    print(f"Done. Start the workers: they will read {job.topic} partition {places}, with {models}.")
+    models = "new models" if options.action == "start-over" else "the same models"
+    print(f"Done. Start the workers: they will read {options.topic} partition {places}, with {models}.")

@@ -32,7 +32,7 @@ _REJECTS_LOGGED = 5
 
 
 def replay(
-    job: Replay,
+    options: Replay,
     group: Group,
     shape: ModelShape,
     policy: ModelPolicy,
@@ -42,38 +42,46 @@ def replay(
     check_models(shape, policy)
     if shape.model_per == "key" and not files.key_field:
         raise UsageError("--model-per key needs --key-field, to say which column is the key")
-    _check_paths(job, policy)
+    _check_paths(options, policy)
     with ExitStack() as stack:
-        table = stack.enter_context(open_table(job.file, inputs, files))
+        table = stack.enter_context(open_table(options.file, inputs, files))
         log.info("%s", table.layout.describe())
-        topic = job.topic or ("features" if job.file == "-" else Path(job.file).name.split(".")[0])
+        topic = options.topic or (
+            "features" if options.file == "-" else Path(options.file).name.split(".")[0]
+        )
         new_monitor = monitor_maker(shape, policy, table.layout)
         engine = Engine(topic, 0, shape.model_per, policy, Models(), new_monitor)
-        report = _start_report(job, table, engine)
-        results = _Results(job, group.group, stack)
+        report = _start_report(options, table, engine)
+        results = _Results(options, group.group, stack)
         # The report follows a model chunk by chunk.
         step = shape.chunk_size if report else None
         batches = table.batches()
         # A pipe is not read ahead, since a read that blocks would keep the process from stopping.
-        if Path(job.file).is_file() and job.file != "-":
+        if Path(options.file).is_file() and options.file != "-":
             batches = _read_ahead(batches, stack.enter_context(ThreadPoolExecutor(1)))
         first_offset = 0
         for batch in batches:
             batch.offsets = first_offset + batch.sources
             results.add(first_offset, [engine.process(part) for part in _split(batch, step)])
             first_offset += batch.messages
-    if report and job.report:
+    if report and options.report:
         from eddyline_worker.report.page import write_page  # its libraries are an extra, and slow to import
 
-        write_page(report, job.report)
+        write_page(report, options.report)
     results.conclude()
     _explain_short(engine.models, shape)
 
 
-def _check_paths(job: Replay, policy: ModelPolicy) -> None:
-    written = [Path(p) for p in (job.assignments, job.events, job.dead_letters, job.report) if p and p != "-"]
-    taken = {_identity(path) for path in (job.file, policy.reference_file) if path}
-    if "-" in (job.assignments, job.events, job.dead_letters) and _identity_of(sys.stdout) in taken - {None}:
+def _check_paths(options: Replay, policy: ModelPolicy) -> None:
+    written = [
+        Path(p)
+        for p in (options.assignments, options.events, options.dead_letters, options.report)
+        if p and p != "-"
+    ]
+    taken = {_identity(path) for path in (options.file, policy.reference_file) if path}
+    if "-" in (options.assignments, options.events, options.dead_letters) and _identity_of(
+        sys.stdout
+    ) in taken - {None}:
         raise UsageError("standard output is the input file, which would be overwritten")
     for path in written:
         if not path.parent.is_dir():
@@ -101,10 +109,10 @@ def _inode(status: os.stat_result) -> tuple[int, int] | None:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
-def _start_report(job: Replay, table: Table, engine: Engine) -> ReplayReport | None:
-    if not job.report:
+def _start_report(options: Replay, table: Table, engine: Engine) -> ReplayReport | None:
+    if not options.report:
         return None
-    report = ReplayReport(table.layout.names, Path(job.file).name)
+    report = ReplayReport(table.layout.names, Path(options.file).name)
     engine.on_update = lambda it: report.observe(it.model.name, it.model.monitor, it.values, it.result)
     return report
 
@@ -144,11 +152,11 @@ def _split(batch: Batch, step: int | None) -> Iterator[Batch]:
 class _Results:
     """Writes what the engine gives, and sums it up at the end."""
 
-    def __init__(self, job: Replay, group: str, stack: ExitStack) -> None:
+    def __init__(self, options: Replay, group: str, stack: ExitStack) -> None:
         self._group = group
-        paths = job.assignments, job.events, job.dead_letters
+        paths = options.assignments, options.events, options.dead_letters
         self._assignments, self._events, self._dead_letters = (_writer(path, stack) for path in paths)
-        if job.assignments not in (None, "-"):
+        if options.assignments not in (None, "-"):
             self._assignments = _write_behind(self._assignments, stack)
         self._show_events = "-" not in paths
         self._counts: Counter[str] = Counter()

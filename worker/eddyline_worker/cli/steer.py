@@ -21,34 +21,38 @@ class StillQueuedError(EddylineError):
     exit_code = 3
 
 
-def steer(action: steering.Action, job: Steer, connection: Connection, group: Group) -> None:
+def steer(action: steering.Action, options: Steer, connection: Connection, group: Group) -> None:
     admin = connect(connection, group.group)
-    found = manifest, checkpoint, _, unreadable = find_model(admin, job.model)
-    if job.model in unreadable:
+    found = manifest, checkpoint, _, unreadable = find_model(admin, options.model)
+    if options.model in unreadable:
         if action != "reset":
-            raise EddylineError(f"{job.model} is damaged ({unreadable[job.model]}), so it can only be reset")
-        drop_unreadable_model(admin, found, job.model)
+            raise EddylineError(
+                f"{options.model} is damaged ({unreadable[options.model]}), so it can only be reset"
+            )
+        drop_unreadable_model(admin, found, options.model)
         print(
-            printable(f"reset took effect on {job.model}: it was damaged, and is dropped. Start the workers.")
+            printable(
+                f"reset took effect on {options.model}: it was damaged, and is dropped. Start the workers."
+            )
         )
         return
-    epoch = checkpoint.models.by_name[job.model].epoch
-    command = steering.Command(uuid.uuid4().hex, action, job.model, epoch, checkpoint.shard)
+    epoch = checkpoint.models.by_name[options.model].epoch
+    command = steering.Command(uuid.uuid4().hex, action, options.model, epoch, checkpoint.shard)
     topic = ensure_command_topic(admin, manifest.topic)
     before = admin.ends(topic, [0])
     publisher = Publisher(admin.clients, topic, partition=0)
     publisher.send([(command.id.encode(), msgspec.json.encode(command))])
     publisher.flush()
-    for message in follow(admin.clients, topic, before, job.wait):
+    for message in follow(admin.clients, topic, before, options.wait):
         answer = steering.decode(message.value())
         if isinstance(answer, steering.Answer) and answer.id == command.id:
             if not answer.applied:
-                raise EddylineError(f"{action} did not take effect on {job.model}: {answer.detail}")
-            print(printable(f"{action} took effect on {job.model} {answer.detail}"))
+                raise EddylineError(f"{action} did not take effect on {options.model}: {answer.detail}")
+            print(printable(f"{action} took effect on {options.model} {answer.detail}"))
             return
     raise StillQueuedError(
-        f"no worker answered in {job.wait:g} s, so {action} has not taken effect yet; it stays queued, "
-        f"and is applied once when a worker has {job.model}"
+        f"no worker answered in {options.wait:g} s, so {action} has not taken effect yet; it stays queued, "
+        f"and is applied once when a worker has {options.model}"
     )
 
 

@@ -25,7 +25,7 @@ class Outgoing(NamedTuple):
         return len(self.key or b"") + len(self.value or b"")
 
 
-class Assignments(NamedTuple):
+class AssignmentColumns(NamedTuple):
     """Records held as columns, since an object for each would cost as much as sending it."""
 
     topic: str
@@ -39,7 +39,7 @@ class Assignments(NamedTuple):
 class Outbox:
     offsets: list[TopicPartition]
     records: list[Outgoing] = field(default_factory=list)
-    assignments: Assignments | None = None
+    assignments: AssignmentColumns | None = None
 
     @property
     def size(self) -> int:

@@ -27,7 +27,7 @@ from eddyline_worker.kafka.budgets import row_bytes
 from eddyline_worker.kafka.client.admin import same_topic
 from eddyline_worker.kafka.client.topics import Topics
 from eddyline_worker.kafka.job import Job
-from eddyline_worker.kafka.outbox import Assignments, Outbox, Outgoing, event_record, marked_offsets
+from eddyline_worker.kafka.outbox import AssignmentColumns, Outbox, Outgoing, event_record, marked_offsets
 from eddyline_worker.kafka.reading.command_feed import Issued
 from eddyline_worker.kafka.reading.merge import Messages
 from eddyline_worker.kafka.unsent import Unsent
@@ -165,18 +165,18 @@ class Shard:
         home = self._manifest.home_of(self.number) if home is None else home
         return [Outgoing(topic, key, value, home) for key, value in records]
 
-    def _outbox(self, records: list[Outgoing], assignments: Assignments | None = None) -> Outbox:
+    def _outbox(self, records: list[Outgoing], assignments: AssignmentColumns | None = None) -> Outbox:
         offsets = marked_offsets(self.topic, self.checkpoint.head.offsets, self._manifest.first_epoch)
         return Outbox(offsets, records, assignments)
 
-    def _assignments(self, effects: Effects) -> Assignments | None:
+    def _assignments(self, effects: Effects) -> AssignmentColumns | None:
         if not effects.updates:
             return None
         text, keys = encode_assignments(self.group, effects), effects.batch.keys
         size = len(text) + sum(map(len, filter(None, keys)))
         # By input partition, not by key: that keeps each partition's records in order.
         partitions = (effects.batch.partitions % self._topics.assignment_partitions).tolist()
-        return Assignments(
+        return AssignmentColumns(
             self._topics.outputs.assignments_topic, keys, text.split(b"\n")[:-1], partitions, size
         )
 
