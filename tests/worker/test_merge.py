@@ -43,3 +43,15 @@ def test_records_that_share_a_millisecond_are_interleaved():
     stamps = [1.7e9 + np.arange(6000) // 200 / 1000] * 3
     partitions = [p for p, _ in merged(stamps, np.random.default_rng(0))]
     assert np.mean(np.diff(partitions) != 0) > 0.8
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("skew", [-120, 120])
+def test_a_partition_with_a_wrong_clock_keeps_its_share_throughout(skew, seed):
+    rng = np.random.default_rng(seed)
+    stamps = [1.7e9 + np.sort(rng.uniform(0, 600, 12_000)) for _ in range(3)]
+    stamps[1] += skew
+    stamps[2][6000:] -= 100
+    partitions = np.array([p for p, _ in merged(stamps, rng)]).reshape(-1, 500)
+    shares = np.array([(partitions == p).mean(axis=1) for p in range(3)])
+    assert np.abs(shares[:, :-1] - 1 / 3).max() < 0.12

@@ -1,7 +1,8 @@
 """Mixes a topic's partitions by record time.
 
 Kafka delivers a backlog a megabyte of one partition at a time. When keys make the partitions differ,
-a model that saw them in that order would see drift.
+a model that saw them in that order would see drift. So would one that saw the first minutes of a
+partition alone, because its producer's clock is behind.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,10 @@ from scipy.ndimage import median_filter
 
 from eddyline.arrays import Floats, Ints
 from eddyline_worker.inputs.batch import pick
+
+# A lead of this many milliseconds, in a partition that has so many records within it, is a wrong clock.
+_LEAST_SKEW, _MOST_SKEW = 2_000, 240_000
+_SKEWED_RECORDS = 32
 
 
 class Messages(NamedTuple):
@@ -59,12 +64,40 @@ def merge(waiting: Sequence[Messages], more_to_come: Sequence[bool]) -> Messages
     """In time order, the waiting messages that no unread message of another partition should precede."""
     if len(waiting) == 1:
         return waiting[0]
-    times = [_merge_times(piece.timestamps) for piece in waiting]
+    times = _without_skew([_merge_times(piece.timestamps) for piece in waiting], more_to_come)
     horizons = [_horizon(t) for t, more in zip(times, more_to_come, strict=True) if more]
     counts = [int(np.searchsorted(t, min(horizons, default=np.inf), side="right")) for t in times]
     released = Messages.joined([piece.cut(0, count) for piece, count in zip(waiting, counts, strict=True)])
     order = np.argsort(np.concatenate([t[:n] for t, n in zip(times, counts, strict=True)]), kind="stable")
     return released.take(order)
+
+
+def _without_skew(times: list[Floats], more_to_come: Sequence[bool]) -> list[Floats]:
+    """Make busy partitions start together. A quiet one's lead is only the gap between its records."""
+    starts = np.array([t[0] if len(t) else np.nan for t in times])
+    spans = np.array(
+        [
+            np.ptp(t[:_SKEWED_RECORDS]) if len(t) >= (1 if more else _SKEWED_RECORDS) else np.inf
+            for t, more in zip(times, more_to_come, strict=True)
+        ]
+    )
+    leads = starts - np.fmin.reduce(starts)
+    ahead = (np.maximum(spans, _LEAST_SKEW) <= leads) & (leads <= _MOST_SKEW)
+    lags = starts[ahead].max(initial=-np.inf) - starts
+    behind = np.maximum(spans, _LEAST_SKEW) <= lags
+    return [t + lag if is_behind else t for t, lag, is_behind in zip(times, lags, behind, strict=True)]
+
+
+def _without_step_back(times: Floats) -> Floats:
+    """Undo the setting back of a clock. Unlike a run of late records, it is not followed by a step ahead."""
+    steps = np.diff(times)
+    at = int(steps.argmin())
+    if (
+        _LEAST_SKEW <= -steps[at] <= _MOST_SKEW
+        and np.abs(np.delete(steps, at)).max(initial=0) < -steps[at] / 2
+    ):
+        return np.concatenate([times[: at + 1], times[at + 1 :] - steps[at]])
+    return times
 
 
 def _horizon(times: Floats) -> float:
@@ -78,6 +111,7 @@ def _merge_times(timestamps: Floats) -> Floats:
         return timestamps
     rising = np.round(np.nan_to_num(timestamps) * 1000)
     if (np.diff(rising) < 0).any():
+        rising = _without_step_back(rising)
         # The median removes single outliers. A longer run is either too late or too early in time;
         # take whichever repair changes fewer records.
         smooth = median_filter(rising, size=9, mode="mirror") if len(rising) >= 9 else rising
