@@ -97,7 +97,9 @@ def run(case: Case, seed: int, false_event_rate: float = 0.1) -> Outcome:
     cluster = int(np.bincount(labels).argmax()) if len(labels) else None
     move = np.abs(source.centres[1, -1] - source.centres[0, -1])
     feature_is_right = not move.any() or [f["name"] for f in first.features[:1]] == [f"x{move.argmax()}"]
-    described = (first.cluster, first.kind) == (cluster, case.kind) and feature_is_right
+    # A sensor's trail may be cut into several clusters. Then a step in every row belongs to none of them.
+    is_everywhere = source.weights.shape[1] == 1 and first.cluster is None and cluster in first.clusters
+    described = (first.cluster == cluster or is_everywhere) and first.kind == case.kind and feature_is_right
     return Outcome((first.window["last_seq"] + 1 - ONSET) / CHUNK, described, len(started) == 1, events)
 
 

@@ -89,10 +89,10 @@ class Verdict(NamedTuple):
         return not any(self)
 
 
-def check(workload, rates=None):
+def check(workload, policies=None):
     """Compare the committed output with an offline run. Also returns the number of events.
 
-    `rates` maps a seq to the false event rate that holds from there on.
+    `policies` maps a seq to the monitor's attributes that change there.
     """
     trial, decode = workload.trial, msgspec.json.Decoder(Assignment).decode
     by_model = defaultdict(list)
@@ -108,7 +108,7 @@ def check(workload, rates=None):
         faults["out_of_order"] += _count_out_of_order(assignments)
         assignments.sort(key=lambda a: a.seq)
         faults["gaps"] += int(np.count_nonzero(np.diff([-1] + [a.seq for a in assignments]) != 1))
-        different, events = _run_offline(workload, assignments, rates or {})
+        different, events = _run_offline(workload, assignments, policies or {})
         faults["different"] += different
         offline += [
             _comparable(event.to_dict(), f"{trial.group}/{model}/{epoch}/{event.number}") for event in events
@@ -145,11 +145,12 @@ def _count_out_of_order(assignments):
     return count
 
 
-def _run_offline(workload, assignments, rates):
+def _run_offline(workload, assignments, policies):
     monitor, different, events = Monitor(**SHAPE, feature_names=FEATURES), 0, []
-    cuts = sorted({*range(0, len(assignments), 100_000), *rates, len(assignments)})
+    cuts = sorted({*range(0, len(assignments), 100_000), *policies, len(assignments)})
     for start, stop in pairwise(cuts):
-        monitor.false_event_rate = rates.get(start, monitor.false_event_rate)
+        for name, value in policies.get(start, {}).items():
+            setattr(monitor, name, value)
         part = assignments[start:stop]
         ids = np.array([a.id for a in part])
         refs = [{"partition": a.partition, "offset": a.offset, "id": a.id} for a in part]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -44,10 +45,17 @@ def compare(name: str, X: Floats, warm_up: int = WARM_UP, **settings: int) -> fl
 
 
 def relearning(X: Floats, reference_size: int) -> float:
-    """Seconds to learn a reference, which is all that `accept` does on a quiet stream."""
-    monitor = Monitor(reference_size=reference_size)
-    monitor.update(X[:WARM_UP])
-    return min(seconds(monitor.accept) for _ in range(5))
+    """Seconds to learn a reference, which is all that its last row costs."""
+    monitors = [Monitor(reference_size=reference_size) for _ in range(5)]
+    for monitor in monitors:
+        monitor.update(X[: reference_size - 1])
+    return min(
+        seconds(partial(monitor.update, X[reference_size - 1 : reference_size])) for monitor in monitors
+    )
+
+
+def at_one_a_minute(monitor: Monitor, X: Floats) -> None:
+    monitor.update(X, 60.0 * (monitor.rows_seen + np.arange(len(X))))
 
 
 def river_rate(X: Floats) -> float:
@@ -72,12 +80,15 @@ def main() -> None:
         restless = rows(len(X), schedule=streams.recurring(10_000, 10_000))
         print(f"  {compare('the same, drifting every 20 chunks', restless) / steady:.0%} of the steady speed")
         compare("the same, ten times the reference", X, reference_size=20_000)
+        slow = rate(partial(at_one_a_minute, Monitor()), X[:150_000])
+        print(f"  {slow:,.0f} rows/s when they come a minute apart, and each is a tick")
         compare("2 features", rows(len(X), 2))
         compare("384 features", rows(60_000, 384), warm_up=20_000)
         for size in (2000, 20_000):
             cost = relearning(X, size)
             print(
-                f"Relearning {size:,} x 16: {cost * 1000:.0f} ms, as long as {cost * steady:,.0f} rows take"
+                f"Learning a reference of {size:,} x 16: {cost * 1000:.0f} ms,"
+                f" as long as {cost * steady:,.0f} rows take"
             )
         single, peer = rate(Monitor().update, X[:150_000], batch=1), river_rate(X)
         print(

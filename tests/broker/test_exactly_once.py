@@ -97,13 +97,13 @@ def journal_some_rows(trial, workload, *flags):
     return sum(a["model"] == trial.topic for a in trial.assignments())
 
 
-def test_a_changed_sensitivity_after_a_kill_neither_loses_nor_repeats_an_event(trial):
+def test_changed_settings_after_a_kill_neither_lose_nor_repeat_an_event(trial):
     workload = Workload(trial, 30_000, drift_every=5000)
     workload.send(10_100)
     seq = journal_some_rows(trial, workload)
     workload.send()
-    trial.run_until_done(*FLAGS, "--false-event-rate", "500")
-    verdict, events = check(workload, rates={seq: 500})
+    trial.run_until_done(*FLAGS, "--false-event-rate", "500", "--adopt-after", "2s")
+    verdict, events = check(workload, {seq: {"false_event_rate": 500, "adopt_after": 2}})
     assert verdict and events > 2
     assert check(workload)[0].different_events  # so the change did matter
 

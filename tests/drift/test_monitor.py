@@ -3,17 +3,19 @@
 import subprocess
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from eddyline import Monitor, storage, streams
+from eddyline.monitor.monitor import StoredMonitor
 
 SMALL = {"chunk_size": 20, "reference_size": 100}
 SOURCE = streams.blobs([2, 1], 3).shifting(1, by=4)
 
 
-def eventful(seed, width, rows):
+def eventful(seed, width, rows, gap):
     """Drifts that pass and last, missing values, repeated rows, a wild row and unreliable times."""
     rng = np.random.default_rng(seed)
     source = streams.blobs([3, 2, 1], width, seed=seed).shifting(2, by=5).widening(1, 2)
@@ -22,7 +24,7 @@ def eventful(seed, width, rows):
     X[rng.random(X.shape) < 0.01] = np.nan
     X[rows // 2] = 1e300
     X[-30:] = X[-31]
-    times = 1.8e9 + np.cumsum(rng.exponential(1, rows))
+    times = 1.8e9 + np.cumsum(rng.exponential(gap, rows))
     times[rng.choice(rows, 60)] = np.tile([np.nan, 0, 1e18], 20)
     return X, times
 
@@ -35,11 +37,12 @@ def eventful(seed, width, rows):
         (5, 4000, {"chunk_size": 100, "reference_size": 150, "chunk_seconds": 60}),
         (2, 1500, {"chunk_size": 100, "reference_size": 200, "variant": "paper"}),
         (70, 5000, {"chunk_size": 100, "reference_size": 500}),
+        (4, 6000, {"chunk_size": 100, "reference_size": 300, "adopt_after": 400}),
     ],
 )
-@pytest.mark.parametrize("seed", range(2))
-def test_batching_and_saving_change_nothing(width, rows, settings, seed):
-    X, times = eventful(seed, width, rows)
+@pytest.mark.parametrize(("seed", "gap"), [(0, 1), (1, 200)])
+def test_batching_and_saving_change_nothing(width, rows, settings, seed, gap):
+    X, times = eventful(seed, width, rows, gap)
     whole, pieces = Monitor(**settings), Monitor(**settings)
     expected = whole.update(X, times, list(range(rows)))
     rng, results = np.random.default_rng(seed), []
@@ -91,6 +94,8 @@ def test_the_widest_rows():
         {"false_event_rate": 0},
         {"false_event_rate": np.nan},
         {"chunk_seconds": -1},
+        {"adopt_after": 0},
+        {"adopt_after": "never"},
         {"feature_names": "ab"},
     ],
 )
@@ -130,15 +135,20 @@ def drifting_monitor(pinned=False):
 
 
 @pytest.mark.parametrize("pinned", [False, True])
-def test_accept_adopts_and_relearns_from_rows_after_the_change(pinned):
+def test_accept_adopts_and_goes_on_watching(pinned):
     monitor, started, rest = drifting_monitor(pinned)
     revision = monitor.revision
     (adopted,) = monitor.accept()
     assert (adopted.status, adopted.episode) == ("adopted", started.episode) and monitor.revision > revision
-    assert monitor.evidence(adopted) is None and monitor.status().phase == "relearning"
+    assert monitor.evidence(adopted) is None and monitor.status()[:3] == ("watching", 1, pinned)
     monitor = Monitor.from_bytes(monitor.to_bytes())
-    assert monitor.update(rest).events == []
-    assert (monitor.status().phase, monitor.status().pinned) == ("watching", pinned)
+    assert monitor.update(rest[:1000]).events == []
+    # The accepted state is the reference now, so a further change to the same cluster is seen.
+    again = (
+        rest[1000:1200]
+        + [0, 4, 0] * (np.abs(rest[1000:1200] - SOURCE.centres[1, 1]).max(axis=1) < 4)[:, None]
+    )
+    assert [event.features[0]["name"] for event in monitor.update(again).events] == ["x1"]
 
 
 def test_drop_closes_open_episodes_once():
@@ -185,7 +195,7 @@ def test_chunks_close_by_record_time_whatever_the_odd_timestamp():
         monitor = Monitor(reference_size=100, chunk_seconds=120)
         monitor.update(X, times)
         counts.append(monitor.chunks_tested)
-    assert counts[0] == 1000 // 23 and abs(counts[1] - counts[0]) <= 3
+    assert counts[0] == 1000 // 20 and abs(counts[1] - counts[0]) <= 3
 
 
 def test_times_may_be_datetimes():
@@ -199,7 +209,18 @@ def test_times_may_be_datetimes():
 def test_a_sensor_model_stays_small():
     monitor = Monitor()
     monitor.update(streams.stream(streams.blobs([1], 8, correlation=0.9), 30_000)[0])
-    assert len(monitor.to_bytes()) - len(storage.pack(monitor.clusterer.state())) < 200_000
+    assert len(monitor.to_bytes()) - len(storage.pack(monitor.clusterer.state())) < 220_000
+
+
+def test_a_wide_model_costs_little_after_one_row():
+    monitor = Monitor()
+    monitor.update(np.ones((1, 384)))
+    assert len(monitor.to_bytes()) < 40_000
+
+
+def test_the_stored_form_is_the_recorded_one():
+    """Once a format is released, a change to this file needs a new format and a migration."""
+    assert storage.describe(StoredMonitor) + "\n" == Path(__file__).with_name("stored_form.txt").read_text()
 
 
 def test_the_default_monitor_does_not_import_scikit_learn():

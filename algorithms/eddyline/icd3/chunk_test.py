@@ -32,8 +32,8 @@ class ChunkTest:
         self.members, self.sizes = members, np.bincount(members, minlength=count)
         self.ellipsoids, radii = Ellipsoids.fit(Z, members, count)
         self.offsets = self._offsets(Z, members)
-        self.memory = [_memory(self.offsets[members == concept]) for concept in range(count)]
-        self.share_memory = _memory((members[:, None] == np.arange(count)).astype(np.float64))
+        self.correlation_times = [_longest_time(self.offsets[members == concept]) for concept in range(count)]
+        self.share_time = _longest_time((members[:, None] == np.arange(count)).astype(np.float64))
         folds = _folds(members)
         self.descriptors = None if descriptor is None else fit_each(descriptor, Z, members, count)
         self.distances = radii**2
@@ -67,7 +67,7 @@ class ChunkTest:
         rare = np.zeros(len(Z), np.bool_)
         for base, chunk in self._rarity_scores(X, rarities):
             tail = tail_weights(base, chunk)
-            p = sum_test(tail, len(chunk), float(np.average(self.memory, weights=self.sizes)))
+            p = sum_test(tail, len(chunk), float(np.average(self.correlation_times, weights=self.sizes)))
             excess = np.bincount(members, tail[len(base) :] - tail[: len(base)].mean(), len(self.sizes))
             evidence[excess.argmax()] += RARITY_WEIGHT / max(p, 1e-300)
             weights += RARITY_WEIGHT
@@ -78,18 +78,18 @@ class ChunkTest:
         self, concept: int, members: Ints, offsets: Floats, distances: Floats, rarities: Floats
     ) -> list[tuple[float, float]]:
         """The weight and p-value of each test: its share, its mean, its widening or shrinking, its shape."""
-        old, new, memory = self.members == concept, members == concept, self.memory[concept]
+        old, new, time = self.members == concept, members == concept, self.correlation_times[concept]
         belongs = np.concatenate([old, new]).astype(np.float64)
-        share = 2 * min(sum_test(sign * belongs, len(new), self.share_memory) for sign in (1, -1))
+        share = 2 * min(sum_test(sign * belongs, len(new), self.share_time) for sign in (1, -1))
         # A concept that gains share takes it from the rest. The largest is the least to blame.
         share = 1.0 if concept == self.sizes.argmax() else share
         mean = wider = narrower = rarer = 1.0
         if old.any() and new.any():
-            mean = mean_test(self.offsets[old], offsets[new], memory)
+            mean = mean_test(self.offsets[old], offsets[new], time)
             wider, narrower = (
-                level_test(sign * self.distances[old], sign * distances[new], memory) for sign in (1, -1)
+                level_test(sign * self.distances[old], sign * distances[new], time) for sign in (1, -1)
             )
-            rarer = level_test(self.rarities[old], rarities[new], memory)
+            rarer = level_test(self.rarities[old], rarities[new], time)
         return [(MINOR_WEIGHT, share), (1, mean), (0.6, wider), (MINOR_WEIGHT, narrower), (0.3, rarer)]
 
     def _rarity_scores(self, X: Floats, rarities: Floats) -> list[tuple[Floats, Floats]]:
@@ -118,7 +118,7 @@ def _folds(members: Ints) -> Ints:
     return folds
 
 
-def _memory(rows: Floats) -> float:
+def _longest_time(rows: Floats) -> float:
     """The longest correlation time, unless chance explains it; raised by the error in it."""
     longest = float(correlation_time(rows).max())
     if longest < 1 + 9 / np.sqrt(max(len(rows), 1)):

@@ -1,27 +1,32 @@
 """Density-guided concept distribution learning (DCDL), and how later rows reach a concept."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from eddyline.arrays import Floats, Ints
-from eddyline.icd3 import scaling, snapshot
+from eddyline.icd3 import scaling
 from eddyline.icd3.fusion import default_fusion, paper_fusion
 from eddyline.icd3.labels import MOST_CELLS, majority, split_by_label, usable_labels
 from eddyline.icd3.prototypes import default_prototypes, nearest, paper_prototypes
+from eddyline.storage import Array, require
 
 VARIANTS = ("default", "paper")
+_LARGEST, _FARTHEST = 4 * scaling.LARGEST, 1e6 * scaling.FARTHEST
 
 
 @dataclass(frozen=True)
 class Concepts:
     """Frozen prototypes, in scaled units, and the concept that each was fused into."""
 
-    origin: Floats
-    unit: Floats
-    prototypes: Floats
-    concept_of: Ints
+    origin: Annotated[Floats, Array("features", low=-_LARGEST, high=_LARGEST)]
+    unit: Annotated[Floats, Array("features", low=scaling.SMALLEST, high=_LARGEST)]
+    prototypes: Annotated[Floats, Array("prototypes", "features", low=-_FARTHEST, high=_FARTHEST)]
+    concept_of: Annotated[Ints, Array("prototypes", low=0, high=MOST_CELLS - 1)]
+
+    def check_loaded(self) -> None:
+        require(0 < len(self.concept_of) <= MOST_CELLS, "it has the wrong number of prototypes")
 
     @classmethod
     def learn(cls, X: Floats, variant: str, labels: Ints | None = None) -> Self:
@@ -51,18 +56,6 @@ class Concepts:
         """Eq. 16: each row minus its nearest prototype, in the user's units."""
         winners = nearest(self.scale(X), self.prototypes)
         return X - (self.origin + self.unit * self.prototypes[winners])
-
-    @classmethod
-    def from_state(cls, state: snapshot.State, width: int) -> Self:
-        largest, farthest = 4 * scaling.LARGEST, 1e3 * scaling.FARTHEST
-        concept_of = snapshot.array(state, "concept_of", np.int64, (None,), 0, MOST_CELLS - 1)
-        snapshot.require(0 < len(concept_of) <= MOST_CELLS, "it has the wrong number of prototypes")
-        return cls(
-            snapshot.array(state, "origin", np.float64, (width,), -largest, largest),
-            snapshot.array(state, "unit", np.float64, (width,), scaling.SMALLEST, largest),
-            snapshot.array(state, "prototypes", np.float64, (len(concept_of), width), -farthest, farthest),
-            concept_of,
-        )
 
 
 def _paper_concepts(Z: Floats) -> tuple[Floats, Ints]:

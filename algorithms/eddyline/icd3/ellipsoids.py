@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from eddyline.arrays import Floats, Ints
 from eddyline.compiled import kernel, step, summing_kernel
-from eddyline.icd3 import snapshot
 from eddyline.icd3.prototypes import squared_distance
 from eddyline.icd3.scaling import FARTHEST, WIDE, winsorize
+from eddyline.storage import Array, require
 
 # Each ellipsoid's radius: the median's, plus this many times the step from there to the 90th percentile.
-# The first is the boundary that θ is counted against. Rows beyond the second are called strays.
+# The first is the boundary that θ is counted against. Rows beyond the second are called outliers.
 SHELL_STEPS = np.array([1.0, 2.5, 5.0, 10.0])
 SHELLS = len(SHELL_STEPS)
 CLIP = 3.0
@@ -28,10 +28,13 @@ SLOW = 3.0  # the correlation time, in rows, from which a stream counts as slowl
 class Ellipsoids:
     """One entry per concept, in scaled units."""
 
-    centre: Floats
-    spread: Floats
-    whitening: Floats  # empty for wide rows
-    shells: Floats
+    centre: Annotated[Floats, Array("concepts", "features", low=-2 * FARTHEST, high=2 * FARTHEST)]
+    spread: Annotated[Floats, Array("concepts", "features", low=LEAST_SPREAD, high=4 * FARTHEST)]
+    whitening: Annotated[Floats, Array("concepts", "side", "side", low=-1e6, high=1e6)]  # empty for wide rows
+    shells: Annotated[Floats, Array("concepts", SHELLS, low=0, high=1e18)]
+
+    def check_loaded(self) -> None:
+        require(self.whitening.shape[1] in (0, self.centre.shape[1]), "a whitening has the wrong size")
 
     @classmethod
     def fit(cls, Z: Floats, concepts: Ints, count: int) -> tuple[Self, Floats]:
@@ -78,16 +81,6 @@ class Ellipsoids:
         """How many of its concept's ellipsoids each row is outside."""
         depth: Ints = (radii[:, None] > self.shells[concepts]).sum(axis=1)
         return depth
-
-    @classmethod
-    def from_state(cls, state: snapshot.State, count: int, width: int) -> Self:
-        side = width if width <= WIDE else 0
-        return cls(
-            snapshot.array(state, "centre", np.float64, (count, width), -2 * FARTHEST, 2 * FARTHEST),
-            snapshot.array(state, "spread", np.float64, (count, width), LEAST_SPREAD, 4 * FARTHEST),
-            snapshot.array(state, "whitening", np.float64, (count, side, side), -1e3, 1e3),
-            snapshot.array(state, "shells", np.float64, (count, SHELLS), 0, 1e15),
-        )
 
 
 class Columns:

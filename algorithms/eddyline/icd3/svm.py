@@ -1,13 +1,13 @@
 """The published descriptors (OCCL): a one-class SVM, and ME-SVDD. Once fitted they are plain arrays."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from eddyline.arrays import Floats
-from eddyline.icd3 import snapshot
 from eddyline.icd3.scaling import FARTHEST
+from eddyline.storage import Array, Bounds
 
 DESCRIPTORS = ("ocsvm", "me-svdd")
 GAMMA = 0.2  # the published limit on θ
@@ -19,10 +19,10 @@ REWEIGHTINGS = 4
 class Boundary:
     """Rows are inside where a weighted sum of Gaussian kernels reaches a level."""
 
-    vectors: Floats
-    weights: Floats
-    sharpness: float
-    level: float
+    vectors: Annotated[Floats, Array("vectors", "features", low=-FARTHEST, high=FARTHEST)]
+    weights: Annotated[Floats, Array("vectors", low=0, high=1e12)]
+    sharpness: Annotated[float, Bounds(0, 1e13)]
+    level: Annotated[float, Bounds(0, 1e13)]
 
     @classmethod
     def fit(cls, Z: Floats, descriptor: str = "ocsvm") -> Self:
@@ -44,13 +44,6 @@ class Boundary:
         sharpness = 1 / max(Z.shape[1] * float(Z.var()), 1e-12)
         svm = OneClassSVM(gamma=sharpness, nu=min(NU / weights.mean(), 0.9)).fit(Z, sample_weight=weights)
         return cls(svm.support_vectors_, svm.dual_coef_[0].copy(), sharpness, float(svm.offset_[0]))
-
-    @classmethod
-    def from_state(cls, state: snapshot.State, width: int) -> Self:
-        vectors = snapshot.array(state, "vectors", np.float64, (None, width), -FARTHEST, FARTHEST)
-        weights = snapshot.array(state, "weights", np.float64, (len(vectors),), 0, 1e12)
-        sharpness, level = (snapshot.number(state, name, 0, 1e13) for name in ("sharpness", "level"))
-        return cls(vectors, weights, sharpness, level)
 
 
 def _mixed_exponential_weights(slack: Floats) -> Floats:

@@ -18,17 +18,17 @@ def tail_weights(base: Floats, chunk: Floats) -> Floats:
     return weights
 
 
-def level_test(base: Floats, chunk: Floats, memory: float) -> float:
+def level_test(base: Floats, chunk: Floats, correlation_time: float) -> float:
     """The chunk scores higher on the whole. The extremes are pulled in, or they alone would count."""
     pooled = np.concatenate([base, chunk])
-    return sum_test(np.clip(pooled, *np.quantile(pooled, [0.02, 0.98])), len(chunk), memory)
+    return sum_test(np.clip(pooled, *np.quantile(pooled, [0.02, 0.98])), len(chunk), correlation_time)
 
 
-def sum_test(values: Floats, rows: int, memory: float) -> float:
+def sum_test(values: Floats, rows: int, correlation_time: float) -> float:
     """The chance that so many values, picked at random, add up to as much as the last `rows` do.
 
     A saddlepoint approximation, which holds far into the tail, where a normal one does not.
-    `memory` is how many successive rows are worth one independent row.
+    `correlation_time` is how many successive rows are worth one independent row.
     """
     if np.ptp(values) < 1e-9:
         return 0.5
@@ -47,10 +47,10 @@ def sum_test(values: Floats, rows: int, memory: float) -> float:
         cumulant = np.logaddexp(np.log1p(-share), np.log(share) + tilt * values).sum()
         root = np.sqrt(max(2 * (tilt * total - cumulant), 1e-9))
         deviate = root + np.clip(np.log(tilt * np.sqrt(curvature) / root) / root, -0.5, 0.5)
-    return float(ndtr(-deviate / np.sqrt(memory)))
+    return float(ndtr(-deviate / np.sqrt(correlation_time)))
 
 
-def mean_test(base: Floats, chunk: Floats, memory: float) -> float:
+def mean_test(base: Floats, chunk: Floats, correlation_time: float) -> float:
     """Hotelling's test. The ridge lets it work with more features than rows, and with constant ones."""
     pooled = np.vstack([base, chunk])
     pooled -= pooled.mean(axis=0)
@@ -63,7 +63,7 @@ def mean_test(base: Floats, chunk: Floats, memory: float) -> float:
         gaps = (pooled[len(base) :].sum(axis=0) @ axes) ** 2
     else:
         gaps = axes[len(base) :].sum(axis=0) ** 2 * variances * (rows - 1)
-    statistic = (gaps / (variances + ridge)).sum() * rows / (len(base) * len(chunk) * memory)
+    statistic = (gaps / (variances + ridge)).sum() * rows / (len(base) * len(chunk) * correlation_time)
     weights = variances / (variances + ridge)
     if weights.sum() < 1e-9:
         return 1.0

@@ -1,7 +1,20 @@
-"""Clustering and drift detection together, over a stream."""
+"""Clustering and drift detection together, over a stream.
 
+rows -> label (CAE) -> summarise -> detect/ -> explain/ -> episodes/ -> events
+"""
+
+from eddyline.monitor.coverage import Coverage
 from eddyline.monitor.events import Event, Evidence
-from eddyline.monitor.monitor import DEFAULT_FALSE_EVENT_RATE, Monitor, Result
+from eddyline.monitor.monitor import DEFAULT_ADOPT_AFTER, DEFAULT_FALSE_EVENT_RATE, Monitor, Result
 from eddyline.monitor.status import Status
 
-__all__ = ["DEFAULT_FALSE_EVENT_RATE", "Event", "Evidence", "Monitor", "Result", "Status"]
+__all__ = [
+    "DEFAULT_ADOPT_AFTER",
+    "DEFAULT_FALSE_EVENT_RATE",
+    "Coverage",
+    "Event",
+    "Evidence",
+    "Monitor",
+    "Result",
+    "Status",
+]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eddyline.arrays import Floats
-from eddyline.monitor.recent import count_unusual
+from eddyline.monitor.imputation import count_unusual
 
 MOST_FEATURES = 65_536
 
@@ -56,7 +56,7 @@ def as_seconds(times: Any, count: int) -> Floats:
         values = np.array([_seconds(value) for value in values])
     elif values.dtype.kind not in "fiu":
         raise ValueError("times must be seconds since 1970, or datetimes")
-    return values.astype(np.float64, copy=False)
+    return np.array(values, np.float64) if not values.flags.carray else values.astype(np.float64, copy=False)
 
 
 def _seconds(value: Any) -> float:

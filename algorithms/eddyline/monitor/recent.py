@@ -1,15 +1,16 @@
-"""The latest rows of a stream, and the filling of missing values from them."""
+"""The latest rows of a stream."""
 
-from typing import NamedTuple, Self
+import math
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.compiled import kernel
-from eddyline.icd3 import snapshot
 from eddyline.icd3.scaling import LARGEST
-
-DONORS = 256
+from eddyline.monitor.clock import NOW, SECONDS
+from eddyline.storage import Array, Bounds, Count, require
 
 
 class Rows(NamedTuple):
@@ -19,131 +20,97 @@ class Rows(NamedTuple):
     values: Floats  # with missing values filled in
     missing: Mask
     labels: Ints  # the cluster that each was given on arrival
+    times: Floats  # the clock's reading at each, or NaN
+
+    @property
+    def raw(self) -> Floats:
+        """The values as they came, with NaN for a missing one."""
+        return np.where(self.missing, np.nan, self.values)
+
+    def since(self, seq: int) -> "Rows":
+        skip = max(seq - self.first_seq, 0)
+        first_seq, values, missing, labels, times = self
+        return Rows(first_seq + skip, values[skip:], missing[skip:], labels[skip:], times[skip:])
 
 
+@dataclass
 class Recent:
     """A ring of rows. It grows as they come, so a model that has seen few takes little memory."""
 
-    def __init__(self, width: int, capacity: int) -> None:
-        self.capacity = capacity
-        self.seen = 0
-        self.values = np.zeros((0, width))
-        self.missing = np.zeros((0, width), np.bool_)  # stays empty until a value is
-        self.labels = np.zeros(0, np.int64)
+    capacity: Annotated[int, Bounds(1)]
+    seen: Count
+    values: Annotated[Floats, Array("held", "features", low=-LARGEST, high=LARGEST)]
+    missing: Annotated[Mask, Array(None, "features")]  # stays empty until a value is
+    labels: Annotated[Ints, Array("held", low=-1)]
+    times: Annotated[Floats, Array("held")]
 
-    @property
-    def oldest(self) -> int:
-        return max(0, self.seen - self.capacity)
+    @classmethod
+    def empty(cls, width: int, capacity: int) -> Self:
+        values = np.zeros((0, width))
+        return cls(capacity, 0, values, values.astype(np.bool_), np.zeros(0, np.int64), np.zeros(0))
 
-    def append(self, X: Floats, filled: Floats, labels: Ints) -> None:
-        """`filled` is X itself if no value is missing."""
+    def check_loaded(self) -> None:
+        held = len(self.labels)
+        require(
+            held == self._room(self.seen) and len(self.missing) in (0, held), "its ring is the wrong size"
+        )
+
+    def append(self, X: Floats, filled: Floats, labels: Ints, readings: Floats, seconds: float) -> float:
+        """`filled` is X itself if no value is missing. Returns `seconds` plus the time that the rows took."""
         if len(self.labels) < min(self.seen + len(X), self.capacity):
-            self._grow(min(2 * (self.seen + len(X)), self.capacity))
-        if filled is not X and not len(self.missing):
+            self._grow(self._room(self.seen + len(X)))
+        if filled is not X and not len(self.missing) and np.isnan(X).any():
             self.missing = np.zeros(self.values.shape, np.bool_)
-        _store(X, filled, labels, self.seen, self.values, self.missing, self.labels)
+        ring = self.values, self.missing, self.labels, self.times
         self.seen += len(X)
+        return _store(X, filled, labels, readings, self.seen - len(X), seconds, ring)
 
     def rows(self, first_seq: int, count: int | None = None) -> Rows:
         """From this row on, or from the oldest that is still held."""
-        first_seq = max(first_seq, self.oldest)
+        first_seq = min(max(first_seq, self.seen - self.capacity, 0), self.seen)
         start = first_seq % self.capacity
-        stop = start + (self.seen - first_seq if count is None else count)
+        stop = start + min(self.seen - first_seq, self.capacity if count is None else count)
         at = slice(start, stop) if stop <= self.capacity else np.arange(start, stop) % self.capacity
         values = self.values[at]
         missing = self.missing[at] if len(self.missing) else np.zeros(values.shape, np.bool_)
-        return Rows(first_seq, values, missing, self.labels[at])
+        return Rows(first_seq, values, missing, self.labels[at], self.times[at])
 
-    def fill(self, X: Floats, unit: Floats, spare: Floats) -> Floats:
-        """Give each missing value that of the most similar recent row that had one.
+    @property
+    def now(self) -> float:
+        """The time of the latest row, or NaN."""
+        return float(self.times[(self.seen - 1) % self.capacity]) if self.seen else math.nan
 
-        A mean would pile rows up between the clusters. A real neighbour's value keeps the row
-        where rows already are. The `spare` rows serve when no recent one had the feature.
-        """
-        before = self.rows(self.seen - DONORS)
-        donors = np.vstack([np.where(before.missing, np.nan, before.values), np.clip(X, -LARGEST, LARGEST)])
-        filled = X.copy()
-        _fill(filled, donors, spare, unit, min(DONORS, self.capacity))
-        return filled
+    def latest(self, count: int) -> Rows:
+        return self.rows(self.seen - count)
+
+    def _room(self, rows: int) -> int:
+        """It depends on the count of rows alone, so that a snapshot does not depend on their batching."""
+        return min(1 << (rows - 1).bit_length() if rows else 0, self.capacity)
 
     def _grow(self, length: int) -> None:
         extra = length - len(self.labels)
         self.values = np.pad(self.values, ((0, extra), (0, 0)))
         self.missing = np.pad(self.missing, ((0, extra if len(self.missing) else 0), (0, 0)))
-        self.labels = np.pad(self.labels, (0, extra))
-
-    def state(self) -> snapshot.State:
-        held = min(self.seen, self.capacity)
-        return {
-            "seen": self.seen,
-            "values": self.values[:held],
-            "missing": np.packbits(self.missing[:held] if self.missing.any() else self.missing[:0]),
-            "labels": self.labels[:held],
-        }
-
-    @classmethod
-    def from_state(cls, state: snapshot.State, width: int, capacity: int) -> Self:
-        recent = cls(width, capacity)
-        recent.seen = snapshot.integer(state, "seen")
-        held = min(recent.seen, capacity)
-        recent.values = snapshot.array(state, "values", np.float64, (held, width), -LARGEST, LARGEST)
-        if len(bits := snapshot.array(state, "missing", np.uint8, (None,))):
-            recent.missing = np.unpackbits(bits, count=held * width).reshape(held, width).astype(np.bool_)
-        recent.labels = snapshot.array(state, "labels", np.int64, (held,), -1)
-        return recent
-
-
-@kernel
-def count_unusual(X: Floats) -> tuple[int, int]:
-    """How many values are missing, and how many infinite."""
-    missing, infinite, values = 0, 0, X.reshape(X.size)
-    for k in range(len(values)):  # iterating over the array itself is not vectorised
-        missing += values[k] != values[k]
-        infinite += abs(values[k]) == np.inf
-    return missing, infinite
+        self.labels, self.times = np.pad(self.labels, (0, extra)), np.pad(self.times, (0, extra))
 
 
 @kernel
 def _store(
-    X: Floats, filled: Floats, given: Ints, seen: int, values: Floats, missing: Mask, labels: Ints
-) -> None:
+    X: Floats,
+    filled: Floats,
+    given: Ints,
+    readings: Floats,
+    seen: int,
+    seconds: float,
+    ring: tuple[Floats, Mask, Ints, Floats],
+) -> float:
+    values, missing, labels, times = ring
     at = seen % len(labels)
     for row in range(len(X)):
-        labels[at] = given[row]
+        labels[at], times[at] = given[row], readings[row, NOW]
         for j in range(X.shape[1]):
             values[at, j] = min(max(filled[row, j], -LARGEST), LARGEST)
         for j in range(X.shape[1] if len(missing) else 0):
             missing[at, j] = X[row, j] != X[row, j]
-        at = at + 1 if at + 1 < len(labels) else 0
-
-
-@kernel
-def _borrow(row: Floats, known: Floats, donors: Floats, unit: Floats) -> None:
-    """Fill what can be filled of `row` from the donors nearest to its `known` values."""
-    distances = np.empty(len(donors))
-    for donor in range(len(donors)):
-        total = shared = 0.0
-        for j in range(len(row)):
-            gap = min(abs(known[j] - donors[donor, j]) / unit[j], 1e6)
-            if known[j] == known[j] and donors[donor, j] == donors[donor, j]:
-                total, shared = total + gap * gap, shared + 1
-        distances[donor] = total / shared if shared else 1e300
-    for j in range(len(row)):
-        if row[j] != row[j]:
-            least = np.inf
-            for donor in range(len(donors)):
-                if distances[donor] <= least and donors[donor, j] == donors[donor, j]:
-                    least, row[j] = distances[donor], donors[donor, j]
-
-
-@kernel
-def _fill(X: Floats, donors: Floats, spare: Floats, unit: Floats, reach: int) -> None:
-    """The last len(X) donors are X itself."""
-    for row in range(len(X)):
-        at = len(donors) - len(X) + row
-        for pool in (donors[max(0, at - reach) : at], spare):
-            if count_unusual(X[row : row + 1])[0]:
-                _borrow(X[row], donors[at], pool, unit)
-        for j in range(X.shape[1]):
-            if X[row, j] != X[row, j]:
-                X[row, j] = 0.0
+        at, seconds = at + 1 if at + 1 < len(labels) else 0, seconds + readings[row, SECONDS]
+    return seconds

@@ -1,20 +1,26 @@
 """The reference as people see it: its concepts in the user's units, under the clusterer's ids."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from eddyline.arrays import Floats, Ints
+from eddyline.arrays import Floats, Ints, Mask
 from eddyline.compiled import kernel
-from eddyline.icd3 import snapshot
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.ellipsoids import LEAST_SPREAD
 from eddyline.icd3.scaling import LARGEST, winsorize
+from eddyline.storage import MAX_COUNT, Array, require
 
 SAMPLE_ROWS = 200
 SAMPLE_ROWS_PER_CONCEPT = 24
-LONGEST_LEAD = 12
+IDS_PER_CONCEPT = 8
+# What is kept of a concept's counts of ids, each time that a chunk adds to them.
+ID_DECAY = 0.7
+
+_VALUES = Array("concepts", "features", low=-2 * LARGEST, high=2 * LARGEST)
 
 
 class Profile(NamedTuple):
@@ -22,27 +28,32 @@ class Profile(NamedTuple):
 
     mean: Floats
     deviation: Floats
-    share: float
 
     @classmethod
-    def of(cls, rows: Floats, share: float) -> Self:
+    def of(cls, rows: Floats) -> Self:
         tame = winsorize(np.asfortranarray(rows))
-        return cls(tame.mean(axis=0), tame.std(axis=0), share)
+        return cls(tame.mean(axis=0), tame.std(axis=0))
 
 
 @dataclass(frozen=True)
 class Reference:
     concepts: Concepts
-    counts: Ints
-    means: Floats
-    deviations: Floats
-    sample: Floats  # for pictures, and for filling a feature that has gone missing
-    votes: Ints  # for each concept: the id that most of its rows carry, and that id's lead
+    counts: Annotated[Ints, Array("concepts", low=0, high=2**40)]
+    means: Annotated[Floats, _VALUES]
+    deviations: Annotated[Floats, _VALUES]
+    # For pictures, and for filling a feature that has gone missing.
+    sample: Annotated[Floats, Array(None, "features", low=-2 * LARGEST, high=2 * LARGEST)]
+    # The cluster ids that each concept's rows have been given lately, and how many rows had each.
+    ids: Annotated[Ints, Array("concepts", IDS_PER_CONCEPT, low=-1)]
+    id_counts: Annotated[Floats, Array("concepts", IDS_PER_CONCEPT, low=0, high=MAX_COUNT)]
+
+    def check_loaded(self) -> None:
+        require(len(self.counts) == self.concepts.count and self.counts.any(), "its concepts do not add up")
 
     @classmethod
     def describe(cls, concepts: Concepts, X: Floats, members: Ints, labels: Ints) -> Self:
         groups = [np.flatnonzero(members == concept) for concept in range(concepts.count)]
-        profiles = [Profile.of(X[rows] if len(rows) else X, 0) for rows in groups]
+        profiles = [Profile.of(X[rows] if len(rows) else X) for rows in groups]
         picks = [rows[:: len(rows) // SAMPLE_ROWS_PER_CONCEPT + 1] for rows in groups]
         reference = cls(
             concepts,
@@ -50,45 +61,53 @@ class Reference:
             np.array([profile.mean for profile in profiles]),
             np.array([profile.deviation for profile in profiles]),
             X[np.unique(np.concatenate([*picks, np.arange(0, len(X), len(X) // SAMPLE_ROWS + 1)]))],
-            np.tile([-1, 0], (concepts.count, 1)),
+            np.full((concepts.count, IDS_PER_CONCEPT), -1),
+            np.zeros((concepts.count, IDS_PER_CONCEPT)),
         )
-        reference.follow(members, labels)
+        reference.follow_ids(members, labels, np.ones(concepts.count, np.bool_))
+        # A long reference must not outweigh the chunks that follow it.
+        reference.id_counts[:] *= min(1, 500 / len(X))
         return reference
+
+    @property
+    def ignored(self) -> Mask:
+        """The features that the concepts leave out, by giving them a huge unit."""
+        return self.concepts.unit >= LARGEST
 
     def profile(self, concept: int) -> Profile:
-        deviation = np.maximum(self.deviations[concept], LEAST_SPREAD * self.concepts.unit)
-        return Profile(self.means[concept], deviation, float(self.counts[concept] / self.counts.sum()))
+        least = LEAST_SPREAD * np.where(self.ignored, 1, self.concepts.unit)
+        return Profile(self.means[concept], np.maximum(self.deviations[concept], least))
 
-    def follow(self, members: Ints, labels: Ints) -> None:
-        """Keep up with the ids that each concept's rows are given, through merges and splits."""
-        _vote(members, labels, self.votes)
+    def follow_ids(self, members: Ints, labels: Ints, steady: Mask) -> None:
+        """Keep up with merges and splits. A drifting concept keeps the ids that it had before."""
+        _count_ids(members, labels, steady, self.ids, self.id_counts)
 
-    def state(self) -> snapshot.State:
-        return {**vars(self), "concepts": vars(self.concepts)}
-
-    @classmethod
-    def from_state(cls, state: snapshot.State, width: int) -> Self:
-        concepts = Concepts.from_state(state["concepts"], width)
-        shape, limit = (concepts.count, width), 2 * LARGEST
-        reference = cls(
-            concepts,
-            snapshot.array(state, "counts", np.int64, shape[:1], 0, 2**40),
-            snapshot.array(state, "means", np.float64, shape, -limit, limit),
-            snapshot.array(state, "deviations", np.float64, shape, 0, limit),
-            snapshot.array(state, "sample", np.float64, (None, width), -limit, limit),
-            snapshot.array(state, "votes", np.int64, (concepts.count, 2), -1),
-        )
-        snapshot.require(reference.counts.any(), "its reference is empty")
-        return reference
+    def by_id(self, current_id: Callable[[int], int]) -> dict[int, Floats]:
+        """For each cluster id, the share of each concept's rows that carry it."""
+        shares = self.id_counts / np.maximum(self.id_counts.sum(axis=1, keepdims=True), 1e-300)
+        table: dict[int, Floats] = defaultdict(lambda: np.zeros(len(shares)))
+        for concept, slot in np.argwhere((shares > 1e-3) & (self.ids >= 0)).tolist():
+            table[current_id(int(self.ids[concept, slot]))][concept] += shares[concept, slot]
+        return dict(table)
 
 
 @kernel
-def _vote(members: Ints, labels: Ints, votes: Ints) -> None:
-    """Boyer and Moore's majority vote, with the lead capped so that a new majority soon takes over."""
+def _count_ids(members: Ints, labels: Ints, steady: Mask, ids: Ints, counts: Floats) -> None:
+    """A new id takes the place of the concept's rarest."""
+    decayed = np.zeros(len(ids), np.bool_)
     for row in range(len(members)):
-        c, label = members[row], labels[row]
-        if label < 0:
+        c, label, slot = members[row], labels[row], 0
+        if label < 0 or not steady[c]:
             continue
-        if votes[c, 1] <= 0:
-            votes[c, 0] = label
-        votes[c, 1] = min(votes[c, 1] + 1, LONGEST_LEAD) if votes[c, 0] == label else votes[c, 1] - 1
+        if not decayed[c]:
+            decayed[c] = True
+            for k in range(IDS_PER_CONCEPT):
+                counts[c, k] *= ID_DECAY
+        while slot < IDS_PER_CONCEPT and ids[c, slot] != label:
+            slot += 1
+        if slot == IDS_PER_CONCEPT:
+            slot = 0
+            for k in range(IDS_PER_CONCEPT):
+                slot = k if counts[c, k] < counts[c, slot] else slot
+            ids[c, slot], counts[c, slot] = label, 0
+        counts[c, slot] += 1

@@ -1,10 +1,13 @@
-"""The settings that shape a model, and so cannot change once it has seen rows."""
+"""A monitor's settings: those that shape its state, and those that may change at any time."""
 
 import math
 from dataclasses import dataclass
+from datetime import timedelta
 from numbers import Integral, Real
+from typing import Annotated
 
 from eddyline.icd3.concepts import VARIANTS
+from eddyline.storage import Bounds
 
 MOST_ROWS = 10_000_000
 
@@ -33,6 +36,23 @@ class Settings:
     def rows_held(self) -> int:
         """Enough to relearn from, and to explain an event by."""
         return max(self.reference_size, 4 * self.chunk_size)
+
+
+@dataclass
+class Policy:
+    false_event_rate: Annotated[float, Bounds(5e-324, 1e308)]
+    adopt_after: Annotated[float, Bounds(0)]  # seconds of record time
+    pinned: bool = False
+
+    @property
+    def adoption(self) -> float:
+        """How long a change must hold before it is adopted unasked."""
+        return math.inf if self.pinned else self.adopt_after
+
+
+def as_duration(adopt_after: object) -> float:
+    seconds = adopt_after.total_seconds() if isinstance(adopt_after, timedelta) else adopt_after
+    return math.inf if seconds == math.inf else positive("adopt_after", seconds)
 
 
 def positive(name: str, value: object) -> float:

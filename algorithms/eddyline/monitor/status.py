@@ -1,11 +1,13 @@
 """A monitor's state at a glance."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from eddyline.arrays import Floats, Ints
-from eddyline.monitor.episodes import Episode
+import numpy as np
+
 from eddyline.monitor.events import Event
+from eddyline.monitor.model import Model
+
+CHUNKS_SHOWN = 4
 
 
 class ClusterStatus(NamedTuple):
@@ -18,27 +20,33 @@ class ClusterStatus(NamedTuple):
 
 
 class Status(NamedTuple):
-    phase: str  # "warming-up", "watching" or "relearning"
-    warmup: float  # how much of the next reference has been gathered, from 0 to 1
+    phase: str  # "warming-up" or "watching"
+    warmup: float  # how much of the first reference has been gathered, from 0 to 1
     pinned: bool
     clusters: list[ClusterStatus]
     open_episodes: list[Event]
 
 
-def cluster_statuses(
-    latest: Floats, ids: Ints, current_id: Callable[[int], int], episodes: list[Episode]
-) -> list[ClusterStatus]:
-    """From each concept's id, and its count of rows and of rows outside its descriptor."""
-    counts, total = latest.tolist(), float(latest[:, 0].sum())
-    drifting = {c for episode in episodes if episode.started.kind != "appeared" for c in episode.concepts}
-    concepts_by_id: dict[int, list[int]] = {}
-    for concept, cluster in enumerate(ids.tolist()):
-        if cluster >= 0 and total >= 1:
-            concepts_by_id.setdefault(current_id(cluster), []).append(concept)
-    statuses = []
-    for cluster, concepts in sorted(concepts_by_id.items()):
-        rows, outside = (sum(counts[c][part] for c in concepts) for part in (0, 1))
-        statuses.append(
-            ClusterStatus(cluster, rows / total, outside / max(rows, 1), not drifting.isdisjoint(concepts))
+def status_of(model: Model, pinned: bool) -> Status:
+    started = [episode.started for episode in model.tracker.open if episode.is_published]
+    if not model.detectors:
+        gathered = 1 - (model.learn_at - model.recent.seen) / model.settings.reference_size
+        return Status("warming-up", gathered, pinned, [], started)
+    current_id, tests = model.clusterer.current_id, model.detectors.concepts
+    # Shares are counted from the labels themselves, so that they agree with the assignments.
+    labels = model.recent.latest(CHUNKS_SHOWN * model.settings.chunk_size).labels
+    counts: dict[int, int] = {}
+    for label, count in zip(
+        *(part.tolist() for part in np.unique(labels[labels >= 0], return_counts=True)), strict=True
+    ):
+        counts[current_id(label)] = counts.get(current_id(label), 0) + count
+    drifting = {current_id(c) for event in started if event.kind != "appeared" for c in event.clusters}
+    by_id, latest = tests.reference.by_id(current_id), tests.main.latest()
+    clusters = []
+    for cluster in sorted({*counts, *drifting}) if counts else ():
+        rows, outside = by_id[cluster] @ latest if cluster in by_id else (0.0, 0.0)
+        share = counts.get(cluster, 0) / sum(counts.values())
+        clusters.append(
+            ClusterStatus(cluster, share, float(outside / rows) if rows else 0.0, cluster in drifting)
         )
-    return statuses
+    return Status("watching", 1.0, pinned, clusters, started)

@@ -17,6 +17,7 @@ from eddyline_worker.state.load import Loaded
 from eddyline_worker.telemetry.logs import printable
 
 _FEATURES_SHOWN = 8
+_FIELDS_WATCHED_SHOWN = 40
 _CHANGES_SHOWN = 10
 _RESET_ADVICE = "`eddyline reset MODEL` drops it and keeps the others"
 
@@ -66,6 +67,7 @@ def _outline(model: Model, shard: Loaded) -> Facts:
         "seq": model.monitor.rows_seen,
         "offsets": shard.checkpoint.head.offsets,
         "chunks_tested": model.monitor.chunks_tested,
+        "late_rows": model.monitor.late_rows,
         "n_nodes": clusterer.n_nodes if clusterer else 0,
         "n_clusters": clusterer.n_clusters if clusterer else 0,
         "open_episodes": [
@@ -89,7 +91,9 @@ def _details(model: Model, shard: Loaded) -> Facts:
     ]
     lineage = [change._asdict() for change in clusterer.lineage] if clusterer else []
     more = {"settings": shard.manifest.shape, "features": features, "clusters": clusters, "lineage": lineage}
-    return _outline(model, shard) | more
+    fields, watched = model.monitor.coverage()
+    watching = {"fields": [one._asdict() for one in fields], "clusters": [one._asdict() for one in watched]}
+    return _outline(model, shard) | more | {"watching": watching}
 
 
 def _phase(facts: Facts) -> str:
@@ -117,7 +121,8 @@ def _show_model(facts: Facts) -> None:
     print(printable(f"{facts['model']}, epoch {facts['epoch']}: {_phase(facts)}"))
     print(f"Next: seq {facts['seq']}; {offsets}")
     print(
-        f"{facts['n_nodes']} nodes, {facts['n_clusters']} clusters, {facts['chunks_tested']} chunks tested\n"
+        f"{facts['n_nodes']} nodes, {facts['n_clusters']} clusters, {facts['chunks_tested']} chunks tested, "
+        f"{facts['late_rows']} late rows\n"
     )
     shown = facts["features"][:_FEATURES_SHOWN]
     rows = [
@@ -127,6 +132,7 @@ def _show_model(facts: Facts) -> None:
     _print_table(["cluster", "share", *shown], rows)
     if len(shown) < len(facts["features"]):
         print(f"--json has all {len(facts['features'])} features.")
+    _show_coverage(**facts["watching"])
     print("\nLatest lineage:" if facts["lineage"] else "\nNo lineage yet.")
     for change in facts["lineage"][-_CHANGES_SHOWN:]:
         other = (
@@ -138,6 +144,32 @@ def _show_model(facts: Facts) -> None:
     print("\nOpen episodes:" if facts["open_episodes"] else "\nNo open episodes.")
     for event in facts["open_episodes"]:
         print(printable(f"  episode {event['episode']}: {describe_event(event)}"))
+
+
+def _show_coverage(fields: list[Facts], clusters: list[Facts]) -> None:
+    if not fields:
+        print("\nNothing is watched until the reference has been gathered.")
+        return
+    print("\nWatching:")
+    rows = [
+        [
+            field["name"],
+            "yes" if field["in_clusters"] else "no",
+            "-" if field["smallest_step"] is None else f"{field['smallest_step']:.2g}",
+            "-" if field["allowed"] is None else "{:.4g} to {:.4g}".format(*field["allowed"]),
+            "-" if field["stuck_after"] is None else f"{field['stuck_after']:,} rows",
+        ]
+        for field in fields[:_FIELDS_WATCHED_SHOWN]
+    ]
+    _print_table(["field", "by cluster", "smallest step seen", "possible values", "stuck after"], rows)
+    if len(rows) < len(fields):
+        print(f"--json has all {len(fields)} fields.")
+    for cluster in clusters:
+        if (shift := cluster["smallest_shift"]) is None:
+            print(f"Cluster {cluster['cluster']}: a change in it alone may not be seen.")
+        else:
+            seen = f"is seen within {cluster['within_rows']:,} rows"
+            print(f"Cluster {cluster['cluster']}: a shift of about {shift:.1f} sd {seen}.")
 
 
 def _print_table(columns: list[str], rows: list[list[Any]]) -> None:

@@ -19,7 +19,7 @@ def compile_kernels(variant: str) -> None:
     monitor = Monitor(chunk_size=100, reference_size=400, variant=variant)
     engine = Engine("", 0, "topic", ModelPolicy(), Models(), lambda: monitor)
     encode_assignments("", engine.process(Batch.of(rows)))
-    Monitor.from_bytes(monitor.to_bytes()).status()
+    Monitor.from_bytes(monitor.to_bytes()).coverage()
 
 
 def warm_up() -> None:

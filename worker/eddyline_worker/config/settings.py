@@ -3,6 +3,8 @@
 The settings for reading input are in `input_settings.py`.
 """
 
+import math
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,6 +19,9 @@ KafkaName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")]
 POSITIONAL = {"positional": True}
 # The worker's EDDYLINE_BROKERS must not send the demo's made-up rows to a real cluster.
 FLAG_ONLY = {"flag_only": True}
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw]) ?")
 
 
 class LogSettings(Struct, frozen=True, kw_only=True):
@@ -77,8 +82,14 @@ class ModelPolicy(Struct, frozen=True, kw_only=True):
 
     false_event_rate: Annotated[
         float,
-        Meta(gt=0, le=1000, description="false events to put up with per million rows; higher is quicker"),
+        Meta(gt=0, le=1000, description="false events to put up with per million rows or per day"),
     ] = 0.1
+    adopt_after: Annotated[
+        str,
+        Meta(
+            description="record time for which a change must hold to be the new normal: 90m, 12h, 7d or never"
+        ),
+    ] = "1d"
     reference_file: Annotated[
         str | None, Meta(description="training rows that new models take as their pinned reference")
     ] = None
@@ -87,6 +98,22 @@ class ModelPolicy(Struct, frozen=True, kw_only=True):
         Meta(description="drop a key's model after this much record time without a record"),
     ] = None
     max_models: Annotated[int, Meta(ge=1, description="the most key models per partition")] = 5000
+
+    def __post_init__(self) -> None:
+        _ = self.adopt_after_seconds
+
+    @property
+    def adopt_after_seconds(self) -> float:
+        text = self.adopt_after.strip().lower()
+        if text == "never":
+            return math.inf
+        parts = _DURATION_PART.findall(text) if re.fullmatch(rf"(?:{_DURATION_PART.pattern})+", text) else []
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+        if not seconds:
+            raise UsageError(
+                f"--adopt-after cannot be {self.adopt_after!r}: give a time such as 90m or 7d, or never"
+            )
+        return seconds
 
 
 class Service(Struct, frozen=True, kw_only=True):

@@ -34,3 +34,4 @@ class Effects:
     ended: list[Model] = field(default_factory=list)
     expired: list[str] = field(default_factory=list)  # the names of those that ended by being idle
     chunks_tested: int = 0
+    late_rows: int = 0

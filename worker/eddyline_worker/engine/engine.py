@@ -88,10 +88,11 @@ class Engine:
 
     def _update(self, model: Model, values: Floats, times: Floats, refs: list[Ref], effects: Effects) -> None:
         monitor = model.monitor
-        first_seq, tested = monitor.rows_seen, monitor.chunks_tested
+        first_seq, tested, late = monitor.rows_seen, monitor.chunks_tested, monitor.late_rows
         update = ModelUpdate(model, first_seq, values, times, refs, monitor.update(values, times, refs))
         effects.updates.append(update)
         effects.chunks_tested += monitor.chunks_tested - tested
+        effects.late_rows += monitor.late_rows - late
         if update.result.events:
             effects.events += model.publish(update.result.events)
         self.on_update(update)

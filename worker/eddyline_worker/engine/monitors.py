@@ -1,6 +1,7 @@
 """Makes each new model's Monitor: empty, or trained on the reference file."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -10,8 +11,8 @@ from eddyline.arrays import Floats
 from eddyline.monitor import Monitor
 from eddyline_worker.config.input_settings import FileSettings, InputSettings
 from eddyline_worker.config.settings import ModelPolicy, ModelShape
-from eddyline_worker.errors import UsageError
-from eddyline_worker.inputs.layout import Layout, listing
+from eddyline_worker.errors import EddylineError, UsageError
+from eddyline_worker.inputs.layout import Layout, dotted, listing
 
 MAX_REFERENCE_VALUES = 50_000_000
 
@@ -24,27 +25,34 @@ def monitor_maker(shape: ModelShape, policy: ModelPolicy, layout: Layout) -> Cal
         chunk_seconds=shape.chunk_seconds,
         variant=shape.variant,
         false_event_rate=policy.false_event_rate,
+        adopt_after=policy.adopt_after_seconds,
         feature_names=layout.names,
     )
     try:
         monitor = make()
         if policy.reference_file is None:
             return make
-        trained = monitor.train(_read_reference(policy.reference_file, layout)).to_bytes()
+        trained = monitor.train(*_read_reference(policy.reference_file, layout)).to_bytes()
     except ValueError as error:
         raise UsageError(f"cannot start a model: {error}") from error
     return partial(Monitor.from_bytes, trained)
 
 
-def _read_reference(path: str, layout: Layout) -> Floats:
-    from eddyline_worker.inputs.files import (
-        open_table,  # slow to import, and log_throttled needed by the worker
-    )
+def _read_reference(path: str, layout: Layout) -> tuple[Floats, Floats]:
+    """The rows and their times, which put a shuffled file back in order. The file need not have times."""
+    if layout.time_path:
+        with suppress(EddylineError):
+            return _read_rows(path, layout, dotted(layout.time_path))
+    return _read_rows(path, layout, None)
+
+
+def _read_rows(path: str, layout: Layout, time_field: str | None) -> tuple[Floats, Floats]:
+    from eddyline_worker.inputs.files import open_table  # slow to import, and seldom needed by the worker
 
     # Columns are matched by name. An array has no names, so it takes the file's features in order.
     by_name = all(field.length is None for field in layout.fields)
-    inputs = replace(InputSettings(), features=layout.names if by_name else ())
-    blocks, values_read = [], 0
+    inputs = replace(InputSettings(), features=layout.names if by_name else (), time_field=time_field)
+    blocks, times, values_read = [], [], 0
     with open_table(path, inputs, FileSettings()) as table:
         columns = _match(path, table.layout.names, layout.names)
         for batch in table.batches():
@@ -54,7 +62,8 @@ def _read_reference(path: str, layout: Layout) -> Floats:
             if values_read > MAX_REFERENCE_VALUES:
                 raise UsageError(f"{path} has over {MAX_REFERENCE_VALUES:,} values; give a sample of it")
             blocks.append(batch.values[:, columns])
-    return np.concatenate(blocks)
+            times.append(batch.times)
+    return np.concatenate(blocks), np.concatenate(times)
 
 
 def _match(path: str, found: Sequence[str], wanted: Sequence[str]) -> list[int]:

@@ -57,6 +57,7 @@ class Shard:
         self.retry_at: float | None = None  # set while its next messages wait for a Schema Registry
         for model in self.models.by_name.values():
             model.monitor.false_event_rate = job.policy.false_event_rate
+            model.monitor.adopt_after = job.policy.adopt_after_seconds
         new_monitor = job.monitor_maker(self.checkpoint.layout)
         self.engine = Engine(
             self.topic, self.number, job.shape.model_per, job.policy, self.models, new_monitor

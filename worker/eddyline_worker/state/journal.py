@@ -36,8 +36,9 @@ class Run(msgspec.Struct, array_like=True, gc=False):
 
 class Entry(NamedTuple):
     number: int
-    # Rows are replayed with the sensitivity that they were first tested with, so the same events follow.
+    # Rows are replayed with the settings that they were first tested with, so the same events follow.
     false_event_rate: float
+    adopt_after: float
     runs: list[Run]
     values: Floats
     times: Floats
@@ -47,6 +48,7 @@ class Entry(NamedTuple):
 class StoredEntryRows(NamedTuple):
     number: storage.Count
     false_event_rate: Annotated[float, storage.Bounds(1e-300, 1e6)]
+    adopt_after: Annotated[float, storage.Bounds(1e-300)]
     values: Annotated[Floats, storage.Array("rows", None)]
     times: Annotated[Floats, storage.Array("rows")]
     origins: Annotated[NDArray[np.uint8], storage.Array(None)]  # the runs and the refs, as JSON
@@ -66,6 +68,7 @@ def pack_entry(number: int, updates: list[ModelUpdate]) -> bytes:
         StoredEntryRows(
             number,
             updates[0].model.monitor.false_event_rate,
+            updates[0].model.monitor.adopt_after,
             np.concatenate([update.values for update in updates]),
             np.concatenate([update.times for update in updates]),
             np.frombuffer(msgspec.json.encode((runs, refs)), np.uint8),
@@ -74,12 +77,14 @@ def pack_entry(number: int, updates: list[ModelUpdate]) -> bytes:
 
 
 def unpack_entry(blob: bytes) -> Entry:
-    stored = storage.load(StoredEntryRows, migrations.UNCHANGED.unpack(blob))
+    stored = storage.load(StoredEntryRows, migrations.JOURNAL_ENTRY.unpack(blob))
     with storage.loading():
         runs, refs = msgspec.json.decode(stored.origins.tobytes(), type=tuple[list[Run], list[Ref]])
     adds_up = sum(run.count for run in runs) == len(refs) == len(stored.times)
     storage.require(adds_up, "a journal entry does not add up")
-    return Entry(stored.number, stored.false_event_rate, runs, stored.values, stored.times, refs)
+    return Entry(
+        stored.number, stored.false_event_rate, stored.adopt_after, runs, stored.values, stored.times, refs
+    )
 
 
 class Replayer:
@@ -94,12 +99,13 @@ class Replayer:
         self._beat = beat
         self._waiting: dict[Model, list[tuple[Entry, slice]]] = defaultdict(list)
         self._next_seq: dict[Model, int] = {}
-        self._values_held, self._rate = 0, 0.0
+        self._values_held, self._settings = 0, (0.0, 0.0)
 
     def add(self, entry: Entry) -> None:
-        if self._values_held > _VALUES_PER_FEED or entry.false_event_rate != self._rate:
+        settings = entry.false_event_rate, entry.adopt_after
+        if self._values_held > _VALUES_PER_FEED or settings != self._settings:
             self.feed()
-            self._values_held, self._rate = 0, entry.false_event_rate
+            self._values_held, self._settings = 0, settings
         self._queue(entry)
         self._values_held += entry.values.size
 
@@ -123,7 +129,7 @@ class Replayer:
         waiting, self._waiting = self._waiting, defaultdict(list)
         for model, pieces in waiting.items():
             self._beat()
-            model.monitor.false_event_rate = self._rate
+            model.monitor.false_event_rate, model.monitor.adopt_after = self._settings
             try:
                 with storage.loading():
                     result = model.monitor.update(

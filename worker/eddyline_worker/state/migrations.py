@@ -16,6 +16,11 @@ def _head_from_1(tree: Tree) -> Tree:
     }
 
 
+def _entry_from_1(tree: Tree) -> Tree:
+    return tree | {"adopt_after": 86_400.0}
+
+
+JOURNAL_ENTRY = Migrations({1: _entry_from_1})
 MANIFEST = Migrations({1: _manifest_from_1})
 HEAD = Migrations({1: _head_from_1})
 MODEL = Migrations(parts={"monitor": MONITOR})

@@ -16,7 +16,7 @@ from eddyline_worker.state.checkpoint import Checkpoint
 MOST_MODEL_LABELS = 32
 MOST_CLUSTERS = 150
 
-PHASES = ("warming-up", "watching", "relearning")
+PHASES = ("warming-up", "watching")
 _TOPIC, _MODEL, _CLUSTER = ("topic",), ("topic", "model"), ("topic", "model", "cluster")
 GAUGES = {
     "nodes": (_MODEL, "Nodes in the CAE network"),

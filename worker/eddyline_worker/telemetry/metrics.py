@@ -14,12 +14,13 @@ from prometheus_client import Counter, Gauge, Histogram, Info
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from eddyline.monitor.events import Kind
 from eddyline_worker.engine.effects import Effects
 from eddyline_worker.inputs.batch import Reason
 from eddyline_worker.telemetry.gauges import Gauges, TopicView
 from eddyline_worker.telemetry.health import REASONS, Health
 
-KINDS = ("shifted", "spread", "share", "appeared", "vanished", "missing", "changed")
+KINDS = get_args(Kind)
 STATUSES = ("started", "reverted", "adopted", "dropped")
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -45,6 +46,9 @@ class Metrics(Collector):
         self._rejects = counter("rejects", "Dead letters", "topic", "reason")
         self._skipped = counter("skipped_records", "Records skipped on purpose", "topic", "reason")
         self._chunks = counter("chunks_tested", "Chunks tested for drift", "topic")
+        self._late = counter(
+            "late_records", "Vectors whose times were well behind their model's clock", "topic"
+        )
         self._events = counter("drift_events", "Drift events", "topic", "kind", "status")
         self.restores = counter("restores", "Partitions restored")
         self.rebalances = counter("rebalances", "Rebalances that this worker took part in")
@@ -102,6 +106,7 @@ class Metrics(Collector):
         """Call once the effects are committed."""
         self._records.labels(topic).inc(len(effects.batch))
         self._chunks.labels(topic).inc(effects.chunks_tested)
+        self._late.labels(topic).inc(effects.late_rows)
         for reason, count in collections.Counter(reject.reason for reject in effects.batch.rejects).items():
             self._rejects.labels(topic, reason).inc(count)
         for why, count in effects.batch.skipped.items():

@@ -14,28 +14,28 @@ ROUNDS = (128, 32, 16, 16, 16)
 
 def candidates(block: Singles, guide: Singles) -> Singles:
     """Directions grown from the block's outlying rows, best first."""
-    pulls = block[np.argsort(-np.einsum("ij,ij->i", block, block), kind="stable")[: ROUNDS[0]]]
+    directions = block[np.argsort(-np.einsum("ij,ij->i", block, block), kind="stable")[: ROUNDS[0]]]
     for kept in ROUNDS[1:]:
-        along, known = pulls @ block.T, pulls @ guide.T
+        along, known = directions @ block.T, directions @ guide.T
         best = _ranking(along, known)[:kept]
-        pulls = _pull(along[best], block, known[best], guide)
-    ranked: Singles = pulls[_ranking(pulls @ block.T, pulls @ guide.T)]
+        directions = _towards_leaders(along[best], block, known[best], guide)
+    ranked: Singles = directions[_ranking(directions @ block.T, directions @ guide.T)]
     return ranked
 
 
-def draw(pulls: Singles, block: Singles, guide: Singles) -> Singles:
+def draw(directions: Singles, block: Singles, guide: Singles) -> Singles:
     """Towards the block's rows that lie farthest along each direction, and away from the guide's."""
-    return _pull(pulls @ block.T, block, pulls @ guide.T, guide)
+    return _towards_leaders(directions @ block.T, block, directions @ guide.T, guide)
 
 
-def _pull(along: Singles, block: Singles, known: Singles, guide: Singles) -> Singles:
-    pulls = np.zeros((len(along), block.shape[1]), np.float32)
+def _towards_leaders(along: Singles, block: Singles, known: Singles, guide: Singles) -> Singles:
+    directions = np.zeros((len(along), block.shape[1]), np.float32)
     for places, rows, weight in ((along, block, 1.0), (known, guide, -0.6)):
         size = _group_size(places)
         _add_leaders(
-            places, _largest(places, size)[:, 0].copy(), size, rows, np.float32(weight / size), pulls
+            places, _largest(places, size)[:, 0].copy(), size, rows, np.float32(weight / size), directions
         )
-    return pulls
+    return directions
 
 
 def _ranking(along: Singles, known: Singles) -> Ints:
@@ -58,15 +58,15 @@ def _group_size(places: Singles) -> int:
 
 @summing_kernel
 def _add_leaders(
-    places: Singles, levels: Singles, size: int, rows: Singles, weight: np.float32, pulls: Singles
+    places: Singles, levels: Singles, size: int, rows: Singles, weight: np.float32, directions: Singles
 ) -> None:
     """Add to each direction the `size` rows that lie farthest along it, which is from its level on."""
-    for p in range(len(pulls)):
-        pull, ties = pulls[p], size
+    for p in range(len(directions)):
+        direction, ties = directions[p], size
         for r in range(len(rows)):
             ties -= places[p, r] > levels[p]
         for r in range(len(rows)):
             if places[p, r] > levels[p] or (places[p, r] == levels[p] and ties > 0):
                 ties -= places[p, r] == levels[p]
-                for j in range(len(pull)):
-                    pull[j] += weight * rows[r, j]
+                for j in range(len(direction)):
+                    direction[j] += weight * rows[r, j]

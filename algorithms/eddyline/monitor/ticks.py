@@ -1,0 +1,97 @@
+"""A tick's summary: sums, counts and extremes of each field over about a minute of rows.
+
+The guards and the history tests read only this. On a slow stream a tick is one row, and on a fast one it
+is a chunk, so their cost follows record time and not the rate of rows.
+"""
+
+import numpy as np
+
+from eddyline.arrays import Floats
+from eddyline.compiled import Record, step
+from eddyline.monitor.clock import LAST_SECOND
+from eddyline.storage import MAX_COUNT, Array, Table
+
+# A little under a minute, so that rows which come once a minute each get a tick despite jitter.
+TICK_SECONDS = 50.0
+# An alarm is lowered after this many calm ticks, or after two that have many rows.
+CALM_TICKS = 12
+ROWS_PER_PACE = 80
+# Values are clipped to this, so that they fit in a float32.
+LARGEST = 1e30
+
+# The rows of a summary, which has a column for each field.
+(
+    PRESENT,  # values that are not missing
+    OUTSIDE,  # values beyond the fences
+    LOWEST,
+    HIGHEST,
+    CHANGES,  # values that differ from the one before
+    LONGEST_RUN,  # of equal values, among the runs that ended in this tick
+    SOUND,  # values within the fences, of rows that were not late. The next two count only these.
+    SUM,
+    SQUARED_STEPS,  # from one value to the next
+    # The rest carry over from tick to tick.
+    LAST,
+    RUN,  # how many values in a row have equalled the last
+    LOW_FENCE,
+    HIGH_FENCE,
+) = range(13)
+STATISTICS = HIGH_FENCE + 1
+SUMMARY = Array(STATISTICS, "features", low=-1e100, high=1e100, nan=True)
+
+_REAL = Array(low=0, high=MAX_COUNT)
+TICK = Table(
+    1,
+    rows=_REAL,
+    seconds=_REAL,
+    now=Array(low=0, high=LAST_SECOND, nan=True),
+    after_break=Array(dtype=np.bool_),  # it does not follow on from the tick before
+    rows_seen=_REAL,  # in all ticks so far
+    age=_REAL,  # their record time
+)
+
+
+def new_summary(width: int) -> Floats:
+    summary = np.zeros((STATISTICS, width))
+    summary[[LOWEST, HIGH_FENCE]], summary[[HIGHEST, LOW_FENCE]], summary[LAST] = LARGEST, -LARGEST, np.nan
+    return summary
+
+
+@step
+def pace(rows: float) -> float:
+    """How many ticks of a slow stream a tick counts for, since one of many rows says more."""
+    return min(max(rows / ROWS_PER_PACE, 1.0), CALM_TICKS / 2)
+
+
+@step
+def add_row(summary: Floats, row: Floats, timely: bool) -> None:
+    """Written without branches, so that it is vectorised. Any comparison with a missing value is false."""
+    for j in range(len(row)):
+        present, last = row[j] == row[j], summary[LAST, j]
+        value = min(max(row[j], -LARGEST), LARGEST) if present else last
+        low, high = summary[LOW_FENCE, j], summary[HIGH_FENCE, j]
+        summary[PRESENT, j] += present
+        inside = (value >= low) & (value <= high)
+        summary[OUTSIDE, j] += present & ~inside
+        summary[LOWEST, j] = value if present & (value < summary[LOWEST, j]) else summary[LOWEST, j]
+        summary[HIGHEST, j] = value if present & (value > summary[HIGHEST, j]) else summary[HIGHEST, j]
+
+        changed, run = present & (value != last), summary[RUN, j]
+        summary[CHANGES, j] += changed
+        summary[LONGEST_RUN, j] = max(summary[LONGEST_RUN, j], run if changed else 0.0)
+        summary[RUN, j], summary[LAST, j] = 1.0 if changed else run + present, value
+
+        sound = present & inside & timely
+        summary[SOUND, j] += sound
+        summary[SUM, j] += value if sound else 0.0
+        summary[SQUARED_STEPS, j] += (value - last) ** 2 if sound & (last >= low) & (last <= high) else 0.0
+
+
+@step
+def open_tick(summary: Floats, tick: Record) -> None:
+    tick.rows, tick.seconds, tick.after_break = 0, 0, False
+    for statistic in range(LAST):
+        for j in range(summary.shape[1]):
+            summary[statistic, j] = 0
+    for j in range(summary.shape[1]):
+        summary[LOWEST, j], summary[HIGHEST, j] = LARGEST, -LARGEST
