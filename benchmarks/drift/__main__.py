@@ -6,10 +6,10 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.drift import climate, paper, real
+from benchmarks.drift import climate, incidents, paper, real
 from testkit import planted, quiet
 
-PARTS = ("chunks", "quiet", "planted", "sensitivity", "real")
+PARTS = ("incidents", "chunks", "quiet", "planted", "sensitivity", "real")
 
 
 def show(rows: Iterable[list[object]]) -> None:
@@ -23,6 +23,7 @@ def show(rows: Iterable[list[object]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the data sets, as NAME.npz with arrays X and y")
+    parser.add_argument("--incidents", type=Path, help="holds the labelled streams; see incidents.py")
     parser.add_argument("--only", choices=PARTS, nargs="*", default=PARTS, help="the parts to run")
     parser.add_argument("--effort", type=float, default=1.0, help="the share of the full run to make")
     parser.add_argument("--picture", type=Path, help="where to draw the paper's Fig. 8")
@@ -31,6 +32,7 @@ def main() -> None:
     if not folder.is_dir():
         parser.error(f"{folder} is not a folder")
     parts = {
+        "incidents": [incidents.table(options.incidents)] if options.incidents else [],
         "chunks": paper.tables(folder, effort),
         "quiet": [quiet.table(folder, effort)],
         "planted": [planted.table(effort)],
