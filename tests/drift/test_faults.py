@@ -27,7 +27,7 @@ FAULTS = {
     "nulls": (
         lambda v: np.where(CHANCE < 0.4, np.nan, v),
         "missing",
-        r"flow is missing from [345]\d% of rows",
+        r"flow is missing from [345]\d% of rows, up from 0%",
     ),
     "step": (lambda v: v + 20, "shifted", r"the whole stream: flow rose from (99|10)\S* to 1[12]\d"),
 }

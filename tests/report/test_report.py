@@ -16,6 +16,7 @@ from eddyline_worker.report import ReplayReport, charts
 from eddyline_worker.report import report as gathering
 from eddyline_worker.report.history import BINS, COUNT, DRIFTING, SAMPLE_ROWS, Reservoir
 from eddyline_worker.report.page import write_page
+from testkit.telemetry import sensors
 from testkit.tools import program
 
 HOSTILE = [
@@ -57,6 +58,17 @@ def pictures(html):
     """The text in each picture. Parsing them also shows that they are well formed."""
     found = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', html)
     return [" ".join(ElementTree.fromstring(base64.b64decode(svg)).itertext()) for svg in found]
+
+
+def test_an_episode_shorter_than_a_chunk_is_on_the_drift_map():
+    X, times = sensors(4000)
+    X[3100:3200, 0] += 20
+    report, monitor = new_report(4), Monitor()
+    for rows in np.split(np.arange(4000), 8):
+        report.observe("m", monitor, X[rows], monitor.update(X[rows], times[rows]))
+    [history] = report.drifted
+    assert history.episodes[0].ended.window["last_seq"] < 3499
+    assert np.flatnonzero(history.timeline.series(0, DRIFTING)).tolist() == [6]
 
 
 def test_the_page_shows_the_planted_drift(tmp_path):

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from eddyline.arrays import Floats, Ints
-from eddyline.monitor import Monitor
+from eddyline.monitor import Event, Monitor
 
 BINS = 160
 MOST_CLUSTERS = 100
@@ -24,7 +24,6 @@ class Timeline:
         self.rows = self.chunks_tested = 0
         self.totals = np.zeros(BINS)
         self.clusters: dict[int, Floats] = defaultdict(_empty_track)
-        self._figures: list[tuple[int, float, bool]] = []
 
     def record(self, monitor: Monitor, clusters: Ints) -> int:
         """Add the latest rows, and return how many chunks they completed."""
@@ -47,11 +46,13 @@ class Timeline:
         status = monitor.status()
         figures = [(cluster, theta, drifting) for cluster, _, theta, drifting in status.clusters]
         # An episode keeps the id it started with, which its cluster may have lost since.
-        figures += [
-            (UNNAMED if e.cluster is None else e.cluster, e.theta, True) for e in status.open_episodes
-        ]
-        # The chunk that ends in a new reference was tested, but its figures went with the old one.
-        figures, self._figures = figures if status.clusters else figures + self._figures, figures
+        self._mark(figures + [_figures(event) for event in status.open_episodes], at)
+
+    def record_start(self, event: Event) -> None:
+        """An episode may be over before its chunk is."""
+        self._mark([_figures(event)], event.window["last_seq"] // self.bin_rows)
+
+    def _mark(self, figures: list[tuple[int, float, bool]], at: int) -> None:
         for cluster, theta, drifting in figures:
             if cluster in self.clusters or len(self.clusters) < MOST_CLUSTERS * (1 + drifting):
                 track = self.clusters[cluster]
@@ -90,6 +91,10 @@ class Timeline:
             return not self.clusters[cluster][DRIFTING].any(), -self.clusters[cluster][COUNT].sum()
 
         return sorted(self.clusters, key=rank)
+
+
+def _figures(event: Event) -> tuple[int, float, bool]:
+    return UNNAMED if event.cluster is None else event.cluster, event.theta, True
 
 
 def _empty_track() -> Floats:

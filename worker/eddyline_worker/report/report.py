@@ -59,6 +59,7 @@ class ReplayReport:
         self.chunks_tested += history.timeline.record(monitor, result.clusters)
         for event in result.events:
             if event.status == "started":
+                history.timeline.record_start(event)
                 self._start_episode(history, monitor, event)
             elif event.episode in history.episodes:
                 history.episodes[event.episode].ended = event

@@ -275,6 +275,7 @@ class Guards:
     @staticmethod
     def _figures(guard: int, fields: Records) -> tuple[Floats, Floats]:
         if guard == MISSING:
-            return fields["usual_missing"], fields["missing"]
+            # The highest rate is learned late, so the fault's first rows are not in it.
+            return np.minimum(fields["usual_missing"], fields["highest_missing"]), fields["missing"]
         is_low = fields["mean"] - fields["outside_low"] > fields["outside_high"] - fields["mean"]
         return fields["mean"], np.where(is_low, fields["outside_low"], fields["outside_high"])
