@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from eddyline import Monitor, streams
+from testkit.quiet import heavy_tails
 from testkit.telemetry import SENSORS, sensors, started, story
 
 ONSET, LENGTH = 6000, 1000
@@ -95,6 +96,14 @@ def test_an_incident_too_small_for_any_one_field_is_found_in_several():
     (event,) = started(Monitor().update(X, times).events)
     assert event.window["first_seq"] <= 7000 <= event.window["last_seq"] <= 7001 and len(event.features) > 2
     assert Monitor().update(alone, times).events == []
+
+
+def test_a_slow_stream_with_wild_rows_stops_paging_on_them_but_not_on_longer_incidents():
+    X = heavy_tails(100_000, seed=3)  # whole rows are scaled by Student's t
+    X[99_000:99_005] += 100
+    events = started(Monitor().update(X, 60.0 * np.arange(len(X))).events)
+    *early, last = (event.window["last_seq"] for event in events)
+    assert max(early) < 20_000 and 99_000 <= last < 99_003
 
 
 def test_a_field_that_stops_following_the_others_is_found_within_its_usual_range():

@@ -158,6 +158,7 @@ class History:
     def _drop_oldest_block(self) -> None:
         kept, oldest = 1 - 1 / BLOCKS, self.blocks[0]
         self.blocks = self.blocks[1:]
+        self.totals["glitches"] *= kept
         learning = slice(s.POOLED if self.totals["frozen"][0] else s.SIGNALS)
         self.fields["counts"][:, learning] *= kept
         if self.totals["frozen"][0]:

@@ -47,6 +47,8 @@ NOISE_ROWS = 4.0
 EXTREME_MARGIN = 1.25
 # One odd row is a glitch. A field is out alone only if both its last ticks are this share as far out.
 SUSTAINED = 0.3
+# After this many glitches in all fields at once, the pooled sum too counts only what is sustained.
+MANY_GLITCHES = 4.5
 # Nearly one day in two passes an hour's second highest maximum, so its limit is this much more...
 HOURLY_MARGIN = 1.15
 # ...and its maxima lose this share a day.
@@ -95,6 +97,8 @@ TOTALS = Table(
     1,
     ticks=_REAL,
     pooled_limit=Array(low=0),
+    ticks_over=_REAL,  # for so many in a row the pooled sum has been past that
+    glitches=_REAL,  # times lately that it was for a single odd tick
     rows_per_tick=_REAL,
     hour=Array(dtype=np.int64, low=0, high=23),
     block_ticks=_REAL,
@@ -294,6 +298,14 @@ def update_signals(history: HistoryArrays, summary: Floats, tick: Record, scratc
 
 
 @step
+def is_lasting(field: Record, speed: float) -> bool:
+    """Whether both of its last ticks were far out, beside the size of its latest changes."""
+    return bool(
+        speed >= 2 or field.sustained[JUMP] > SUSTAINED * field.signals[VOLATILITY] * VOLATILITY_SPAN / 2
+    )
+
+
+@step
 def lower(field: Record) -> None:
     """The longer means forget the fault, or they would raise it again."""
     field.raised, field.alone, field.excess = False, False, 0
@@ -308,7 +320,7 @@ def lower(field: Record) -> None:
 def judge_fields(history: HistoryArrays, summary: Floats, tick: Record) -> bool:
     """Raise and lower the fields' alarms. Returns whether any changed."""
     fields, totals, speed = history.fields, history.totals[0], pace(tick.rows)
-    pooled, any_alone, changed = 0.0, False, False
+    pooled, lasting, any_alone, changed = 0.0, 0.0, False, False
     for j in range(len(fields)):
         field, values = fields[j], summary[ticks.SOUND, j]
         with_residual = field.predictable and totals.residual_pause == 0
@@ -321,8 +333,11 @@ def judge_fields(history: HistoryArrays, summary: Floats, tick: Record) -> bool:
             changed = True
         elif values > 0 and field.age < POOLED_TICKS:
             pooled += min(share, MAX_CONTRIBUTION)
+            lasting += min(share, MAX_CONTRIBUTION) * is_lasting(field, speed)
             any_alone |= field.alone and not field.raised
-    together = any_alone or pooled > totals.pooled_limit
+    totals.glitches += totals.ticks_over == 1 and lasting <= totals.pooled_limit / 2
+    totals.ticks_over = totals.ticks_over + 1 if pooled > totals.pooled_limit else 0
+    together = any_alone or (pooled if totals.glitches < MANY_GLITCHES else lasting) > totals.pooled_limit
     for j in range(len(fields)):
         field = fields[j]
         if field.raised:
