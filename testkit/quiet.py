@@ -101,3 +101,15 @@ def table(folder: Path, effort: float) -> Iterator[list[object]]:
         ]
         late = sum(end >= WARM_UP for end in ends)
         yield [name, f"{rows * seeds:,}", seeds, late, len(ends) - late]
+
+
+def timed_table(folder: Path, rows: int = 100_000, seeds: int = 6) -> Iterator[list[object]]:
+    """The slower the rows come, the fewer a tick averages."""
+    yield ["Stationary stream, with times", "A row a minute", "A row a second", "10,000 a second"]
+    for name, (family, length) in families(folder).items():
+        if length == 1:
+            counts = np.zeros(3, int)
+            for X in (family(rows, seed) for seed in range(seeds)):
+                runs = [Monitor().update(X, 1.8e9 + gap * np.arange(rows)).events for gap in (60, 1, 1e-4)]
+                counts += [sum(event.status == "started" for event in events) for events in runs]
+            yield [name, *counts]

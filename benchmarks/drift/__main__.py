@@ -34,7 +34,7 @@ def main() -> None:
     parts = {
         "incidents": [incidents.table(options.incidents)] if options.incidents else [],
         "chunks": paper.tables(folder, effort),
-        "quiet": [quiet.table(folder, effort)],
+        "quiet": [quiet.table(folder, effort), quiet.timed_table(folder)],
         "planted": [planted.table(effort)],
         "sensitivity": [planted.sensitivity(effort)],
         "real": real.tables(folder),
