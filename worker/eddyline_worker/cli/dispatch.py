@@ -60,7 +60,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="eddyline", description="Admin a Kafka stream and report which cluster drifted.")
+    parser = _Parser(prog="eddyline", description="Cluster a Kafka stream and report which cluster drifted.")
     parser.add_argument("--version", action="store_true", help="print the version")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, command in COMMANDS.items():
