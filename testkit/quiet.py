@@ -8,6 +8,7 @@ import numpy as np
 
 from eddyline import Event, Monitor, streams
 from eddyline.arrays import Floats
+from testkit import telemetry
 
 WARM_UP = 20_000
 RUN = 500_000  # rows counted for each seed
@@ -83,8 +84,8 @@ def families(folder: Path) -> dict[str, tuple[Family, float]]:
     }
 
 
-def started(monitor: Monitor, X: Floats) -> list[Event]:
-    return [event for event in monitor.update(X).events if event.status == "started"]
+def started(monitor: Monitor, X: Floats, times: Floats | None = None) -> list[Event]:
+    return telemetry.started(monitor.update(X, times).events)
 
 
 def false_events(family: Family, rows: int, seed: int) -> list[Event]:
@@ -110,6 +111,5 @@ def timed_table(folder: Path, rows: int = 100_000, seeds: int = 6) -> Iterator[l
         if length == 1:
             counts = np.zeros(3, int)
             for X in (family(rows, seed) for seed in range(seeds)):
-                runs = [Monitor().update(X, 1.8e9 + gap * np.arange(rows)).events for gap in (60, 1, 1e-4)]
-                counts += [sum(event.status == "started" for event in events) for events in runs]
+                counts += [len(started(Monitor(), X, 1.8e9 + gap * np.arange(rows))) for gap in (60, 1, 1e-4)]
             yield [name, *counts]

@@ -46,18 +46,18 @@ def per_column(Z: Floats, new_detector: Callable[[], Any]) -> Alarms:
 def adwin(X: Floats, training: int) -> Iterator[Alarms]:
     from river.drift import ADWIN
 
+    Z = standardised(X, training)
     for delta in (2e-3, 1e-6, 1e-12, 1e-25, 1e-50, 1e-100, 1e-200, 1e-300):
-        yield per_column(standardised(X, training), lambda delta=delta: ADWIN(delta))
+        yield per_column(Z, lambda delta=delta: ADWIN(delta))
 
 
 def page_hinkley(X: Floats, training: int) -> Iterator[Alarms]:
     from river.drift import PageHinkley
 
+    Z = standardised(X, training)
     # The change that it ignores, in standard deviations, and its threshold. The first are its defaults.
     for delta, limit in ((0.005, 50), (0.005, 2000), (1, 50), (1, 200), (3, 20), (3, 100), (8, 20), (8, 100)):
-        yield per_column(
-            standardised(X, training), lambda d=delta, t=limit: PageHinkley(delta=d, threshold=t)
-        )
+        yield per_column(Z, lambda d=delta, t=limit: PageHinkley(delta=d, threshold=t))
 
 
 PEERS: dict[str, Peer] = {"PCA": pca, "river ADWIN": adwin, "river Page-Hinkley": page_hinkley}

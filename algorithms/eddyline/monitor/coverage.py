@@ -73,7 +73,8 @@ def _smallest_shifts(tests: ClusterTests, rows: int, limit: float) -> list[float
 def _field(name: str, j: int, in_clusters: bool, tests: FieldTests) -> FieldCoverage:
     guard, history = tests.guards.fields[j], tests.history.fields[j]
     limits = np.maximum(
-        history["extreme"][[signals.STEP, signals.LEVEL]].max(axis=1), 1.25 * math.sqrt(history["noise"])
+        history["extreme"][[signals.STEP, signals.LEVEL]].max(axis=1),
+        signals.EXTREME_MARGIN * math.sqrt(history["noise"]),
     )
     step = float(limits.min())
     if guard["values"] < guards.MIN_VALUES:

@@ -27,6 +27,9 @@ class Rows(NamedTuple):
         """The values as they came, with NaN for a missing one."""
         return np.where(self.missing, np.nan, self.values)
 
+    def raw_column(self, field: int) -> Floats:
+        return np.where(self.missing[:, field], np.nan, self.values[:, field])
+
     def since(self, seq: int) -> "Rows":
         skip = max(seq - self.first_seq, 0)
         first_seq, values, missing, labels, times = self

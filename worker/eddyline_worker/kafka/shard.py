@@ -55,9 +55,10 @@ class Shard:
         # The models are ahead of Kafka until this is committed, so no more is read meanwhile.
         self.unsent: Unsent | None = None
         self.retry_at: float | None = None  # set while its next messages wait for a Schema Registry
+        adopt_after = job.policy.adopt_after_seconds
         for model in self.models.by_name.values():
             model.monitor.false_event_rate = job.policy.false_event_rate
-            model.monitor.adopt_after = job.policy.adopt_after_seconds
+            model.monitor.adopt_after = adopt_after
         new_monitor = job.monitor_maker(self.checkpoint.layout)
         self.engine = Engine(
             self.topic, self.number, job.shape.model_per, job.policy, self.models, new_monitor

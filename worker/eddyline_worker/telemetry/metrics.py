@@ -14,14 +14,14 @@ from prometheus_client import Counter, Gauge, Histogram, Info
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from eddyline.monitor.events import Kind
+from eddyline.monitor.events import Kind, Status
 from eddyline_worker.engine.effects import Effects
 from eddyline_worker.inputs.batch import Reason
 from eddyline_worker.telemetry.gauges import Gauges, TopicView
 from eddyline_worker.telemetry.health import REASONS, Health
 
 KINDS = get_args(Kind)
-STATUSES = ("started", "reverted", "adopted", "dropped")
+STATUSES = get_args(Status)
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 

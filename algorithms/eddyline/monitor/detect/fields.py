@@ -14,7 +14,6 @@ from eddyline.monitor.detect.alarms import Alarm, threshold
 from eddyline.monitor.detect.guards import Guards
 from eddyline.monitor.detect.history import History, is_block_due
 from eddyline.monitor.detect.ranges import LEARNING_DAYS
-from eddyline.storage import Array
 
 # Why a scan stopped. They are bits, since it may have had both reasons.
 ATTENTION, BLOCK_DUE = 1, 2
@@ -24,14 +23,13 @@ ATTENTION, BLOCK_DUE = 1, 2
 class FieldTests:
     summary: Annotated[Floats, ticks.SUMMARY]
     tick: Annotated[Records, ticks.TICK]
-    held: Annotated[Mask, Array("features")]  # the fields in open episodes, from which nothing is learned
     guards: Guards
     history: History
     _arrays: tuple[Any, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         history = self.history
-        own = self.summary, self.tick, self.held, self.guards.fields
+        own = self.summary, self.tick, self.guards.fields
         self._arrays = *own, (history.fields, history.totals, history.hourly, history.regression)
 
     @classmethod
@@ -41,7 +39,6 @@ class FieldTests:
         self = cls(
             ticks.new_summary(width),
             tick,
-            np.zeros(width, np.bool_),
             Guards.empty(width),
             History.empty(width),
         )
@@ -55,7 +52,7 @@ class FieldTests:
         if not ordered:
             self.guards.allow_for_order(X)
             self.tick["age"] = 0
-            self = cls(self.summary, self.tick, self.held, self.guards, History.empty(width))
+            self = cls(self.summary, self.tick, self.guards, History.empty(width))
         self.refresh(false_event_rate)
         return self
 
@@ -64,6 +61,12 @@ class FieldTests:
         """The record time that the tests have seen, in seconds."""
         return float(self.tick["age"][0])
 
+    @property
+    def held(self) -> Mask:
+        """The fields in open episodes, from which nothing is learned. A view, so it can be set."""
+        held: Mask = self.history.fields["held"]
+        return held
+
     def scan(
         self, X: Floats, readings: Floats, start: int, stop: int, closes: bool, rate: float, wake_at: float
     ) -> tuple[int, bool]:
@@ -71,7 +74,7 @@ class FieldTests:
 
         `closes` says that the last row ends a chunk. Returns the next row, and whether it stopped for either.
         """
-        limit = threshold(rate, guards.WINDOW, math.inf) + math.log(len(self.held))
+        limit = threshold(rate, guards.WINDOW, math.inf) + math.log(len(self.guards.fields))
         while True:
             start, reasons = _scan(X, readings, start, stop, closes, limit, wake_at, *self._arrays)
             if reasons & BLOCK_DUE:
@@ -90,7 +93,6 @@ class FieldTests:
     def hold(self, fields: list[int]) -> None:
         self.held[:] = False
         self.held[fields] = True
-        self.history.fields["held"] = self.held
 
     def pin(self, pinned: bool) -> None:
         """A pinned model stops learning levels and residuals, once it has seen a week's rhythm."""
@@ -113,12 +115,12 @@ def _scan(
     wake_at: float,
     summary: Floats,
     all_ticks: Records,
-    held: Mask,
     guarded: Records,
     arrays: tuple[Any, ...],
 ) -> tuple[int, int]:
     """With an infinite limit it only learns."""
     tick, history, scratch = all_ticks[0], signals.HistoryArrays(*arrays), np.empty((2, X.shape[1]))
+    held = history.fields["held"]
     for row in range(start, stop):
         timing, tick.now = readings[row, clock.TIMING], readings[row, clock.NOW]
         ticks.add_row(summary, X[row], timing != clock.LATE)

@@ -47,6 +47,8 @@ NOISE_ROWS = 4.0
 EXTREME_MARGIN = 1.25
 # One odd row is a glitch. A field is out alone only if both its last ticks are this share as far out.
 SUSTAINED = 0.3
+# A tick of this pace averages so many rows that it is never one odd row.
+AVERAGED_PACE = 2
 # After this many glitches in all fields at once, the pooled sum too counts only what is sustained.
 MANY_GLITCHES = 4.5
 # Nearly one day in two passes an hour's second highest maximum, so its limit is this much more...
@@ -125,6 +127,12 @@ class HistoryArrays(NamedTuple):
 @step
 def follow(mean: float, value: float, rate: float) -> float:
     return mean + (value - mean) * min(rate, 1.0)
+
+
+@step
+def is_move(signal: int) -> bool:
+    """Whether it tells of a move from one value to another."""
+    return signal != VOLATILITY and signal != RESIDUAL
 
 
 @step
@@ -220,22 +228,24 @@ def judge_field(
             floor = max(floor, HOURLY_MARGIN * hourly[signal, side, 1])
         usual = max(field.usual[signal, side], floor)
         extreme = max(field.extreme[signal, side], EXTREME_MARGIN * floor)
-        is_sustained = speed >= 2 or field.sustained[signal] > SUSTAINED * size
+        is_sustained = speed >= AVERAGED_PACE or field.sustained[signal] > SUSTAINED * size
         alone, excess = size > extreme and is_sustained, size / min(usual, extreme)
         field.unconfirmed |= size > extreme
         # Means lag behind the end of a fault, so the latest values can show it to be over.
         if signal < POOLED:
-            latest = min(size, field.sustained[signal]) if speed >= 2 and field.moved else size
+            latest = min(size, field.sustained[signal]) if speed >= AVERAGED_PACE and field.moved else size
             calm &= latest <= min(usual, extreme / EXTREME_MARGIN)
         elif is_sustained:
-            latest = min(size, field.sustained[signal]) if signal == LONG_LEVEL or speed >= 2 else size
+            latest = (
+                min(size, field.sustained[signal]) if signal == LONG_LEVEL or speed >= AVERAGED_PACE else size
+            )
             calm &= latest <= max(floor, extreme / 2)
         product *= max(size / usual, 1.0) if signal < POOLED else 1.0
         if not (alone or (signal < POOLED and excess > 1)):
             continue
         # A move from one value to another is the easiest to understand, so it is the cause if there is one.
-        is_move, was_move = signal not in (VOLATILITY, RESIDUAL), field.cause not in (VOLATILITY, RESIDUAL)
-        if field.excess == 0 or is_move > was_move or (is_move == was_move and excess > field.excess):
+        moves, moved = is_move(signal), is_move(field.cause)
+        if field.excess == 0 or moves > moved or (moves == moved and excess > field.excess):
             field.cause = signal
         field.excess, field.alone = max(field.excess, min(excess, LARGEST)), field.alone or alone
     return math.log(product) if product > 1 else 0.0, calm
@@ -301,7 +311,8 @@ def update_signals(history: HistoryArrays, summary: Floats, tick: Record, scratc
 def is_lasting(field: Record, speed: float) -> bool:
     """Whether both of its last ticks were far out, beside the size of its latest changes."""
     return bool(
-        speed >= 2 or field.sustained[JUMP] > SUSTAINED * field.signals[VOLATILITY] * VOLATILITY_SPAN / 2
+        speed >= AVERAGED_PACE
+        or field.sustained[JUMP] > SUSTAINED * field.signals[VOLATILITY] * VOLATILITY_SPAN / 2
     )
 
 
@@ -348,7 +359,7 @@ def judge_fields(history: HistoryArrays, summary: Floats, tick: Record) -> bool:
         is_stuck = field.held and summary[ticks.CHANGES, j] == 0  # its episode has said so
         if fires and summary[ticks.SOUND, j] > 0 and not is_stuck:
             field.raised, field.fresh, field.calm, changed = True, True, 0, True
-            field.moved = field.cause not in (VOLATILITY, RESIDUAL)
+            field.moved = is_move(field.cause)
     return changed
 
 

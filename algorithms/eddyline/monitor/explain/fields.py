@@ -28,7 +28,7 @@ ROWS_TO_TELL = 40
 def explain_guard(alarm: Alarm, stream: Stream) -> Finding:
     rows, changes = stream.recent.rows(alarm.first_seq), _changes(alarm)
     j, (low, high) = changes[0].field, alarm.bounds
-    values, name = rows.raw[:, j], stream.names[j]
+    values, name = rows.raw_column(j), stream.names[j]
     if alarm.test == "missing":
         is_missing = np.isnan(values).astype(np.float64)
         rows = _from_onset(rows, is_missing - (changes[0].before + changes[0].after) / 2)
@@ -39,7 +39,7 @@ def explain_guard(alarm: Alarm, stream: Stream) -> Finding:
         level = rate_severity(changes[0].before, changes[0].after)
         return _finding("missing", summary, changes, level, rows, is_missing[-len(rows.labels) :], stream)
     if alarm.test == "stuck":
-        changes = [c._replace(after=_commonest(rows.raw[:, c.field], c.before)) for c in changes]
+        changes = [c._replace(after=_commonest(rows.raw_column(c.field), c.before)) for c in changes]
         summary = f"{name} is stuck at {wording.number(changes[0].after)}, for {high:,.0f} rows so far"
         summary += f"; its longest run was {low:,.0f}" if low > 1 else "; it had never repeated a value"
         return _finding(
@@ -51,7 +51,7 @@ def explain_guard(alarm: Alarm, stream: Stream) -> Finding:
 def _explain_range(alarm: Alarm, rows: Rows, changes: list[Change], stream: Stream) -> Finding:
     (j, usual, extreme, deviation), (low, high) = changes[0], alarm.bounds
     name = stream.names[j]
-    beyond = np.nan_to_num(rows.raw[:, j] - high if extreme > high else low - rows.raw[:, j])
+    beyond = np.nan_to_num(rows.raw_column(j) - high if extreme > high else low - rows.raw_column(j))
     is_out = beyond > (high - low) / FENCE
     first = int(is_out.argmax())
     rows, beyond, is_out = rows.since(rows.first_seq + first), beyond[first:], is_out[first:]
@@ -87,7 +87,7 @@ def explain_history(alarm: Alarm, stream: Stream) -> Finding:
         expected, found = wording.numbers(before, after)
         summary = f"the whole stream: {name} is {found}, where the other fields suggest {expected}"
         return _finding("changed", summary, changes, level, rows, distances, stream)
-    if not moved_every_row(alarm, stream):
+    if not _moved_every_row(alarm, rows, changes, stream):
         outliers = stream.tests.place(rows.values).depth >= 2
         group = outliers & (distances > abs(after - before))
         if group.sum() >= FEWEST_ROWS and distances[group].sum() > 0.5 * distances.sum():
@@ -100,8 +100,11 @@ def explain_history(alarm: Alarm, stream: Stream) -> Finding:
 
 
 def moved_every_row(alarm: Alarm, stream: Stream) -> bool:
+    return _moved_every_row(alarm, *_history_window(alarm, stream), stream)
+
+
+def _moved_every_row(alarm: Alarm, rows: Rows, changes: list[Change], stream: Stream) -> bool:
     """A mean also moves when only some rows do. Then moving all of them back fits the concepts no better."""
-    rows, changes = _history_window(alarm, stream)
     if len(rows.values) < ROWS_TO_TELL:
         return True
     if alarm.test in ("volatility", "residual"):
@@ -119,9 +122,9 @@ def _history_window(alarm: Alarm, stream: Stream) -> tuple[Rows, list[Change]]:
     if alarm.test in ("volatility", "residual"):
         return rows, changes
     j, before, after, _ = changes[0]
-    excess = (rows.raw[:, j] - (before + after) / 2) * np.sign(after - before)
+    excess = (rows.raw_column(j) - (before + after) / 2) * np.sign(after - before)
     rows = _from_onset(rows, np.nan_to_num(excess))
-    return rows, [_measured(change, rows.raw[:, change.field]) for change in changes]
+    return rows, [_measured(change, rows.raw_column(change.field)) for change in changes]
 
 
 def _measured(change: Change, values: Floats) -> Change:
