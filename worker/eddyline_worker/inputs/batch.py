@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol, Self, TypeVar, cast
 import numpy as np
 
 from eddyline.arrays import Floats, Ints
+from eddyline.table import Others
 
 T = TypeVar("T")
 RecordId = str | int | None
@@ -95,6 +96,7 @@ class Batch:
 
     messages: int  # how many were decoded
     values: Floats  # (rows, features); NaN is a missing value, and nothing is infinite
+    others: Others  # the fields that are only watched
     sources: Ints  # which message each row came from
     rows: list[int | None]  # its place in a message that holds several
     ids: list[RecordId]
@@ -104,6 +106,9 @@ class Batch:
     offsets: Ints
     rejects: list[Reject] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # "tombstone" and "filtered"
+    # By row: those with a feature of the wrong type, or with no feature but some other field. Such features
+    # are NaN. The engine rejects these rows unless they keep coming, which means that the schema has changed.
+    misfits: dict[int, Reject] = field(default_factory=dict)
 
     @classmethod
     def of(cls, values: Floats, sources: Ints | None = None, messages: int | None = None) -> Self:
@@ -113,6 +118,7 @@ class Batch:
         return cls(
             messages=count if messages is None else messages,
             values=values,
+            others=Others.none(count),
             sources=sources,
             rows=[None] * count,
             ids=[None] * count,
@@ -138,9 +144,12 @@ class Batch:
 
     def take(self, chosen: Ints) -> Self:
         """Only these rows, with the same rejects and skips."""
+        kept = enumerate(chosen.tolist() if self.misfits else ())
         return replace(
             self,
             values=self.values[chosen],
+            others=self.others.take(chosen),
+            misfits={new: self.misfits[old] for new, old in kept if old in self.misfits},
             sources=self.sources[chosen],
             rows=pick(self.rows, chosen),
             ids=pick(self.ids, chosen),

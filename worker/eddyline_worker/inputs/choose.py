@@ -2,8 +2,8 @@
 
 import re
 
+from eddyline.non_features import why_not_a_measurement
 from eddyline_worker.config.input_settings import InputSettings
-from eddyline_worker.inputs.bookkeeping import why_not_a_measurement
 from eddyline_worker.inputs.layout import BARE, Field, Path, describe_left_out, dotted, listing
 from eddyline_worker.inputs.sample import Sample, Unsettled
 
@@ -91,7 +91,7 @@ def _as_measurement(sample: Sample, path: Path) -> Field | str:
     if sample.is_the_key(path):
         return "the key"
     numbers = sample.numbers(path)
-    return (why_not_a_measurement(path, numbers) or shape) if len(numbers) else "always empty"
+    return (why_not_a_measurement(path[-1], numbers) or shape) if len(numbers) else "always empty"
 
 
 def _reasons(left_out: LeftOut) -> str:

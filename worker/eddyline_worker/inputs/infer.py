@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from eddyline.non_features import may_be_a_counter
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.inputs.batch import Message
-from eddyline_worker.inputs.bookkeeping import may_be_a_counter
 from eddyline_worker.inputs.choose import choose
 from eddyline_worker.inputs.layout import BARE, USUAL_IDS, Field, Layout, Path, dotted, listing
 from eddyline_worker.inputs.limits import MAX_FEATURES

@@ -1,6 +1,7 @@
-"""Tells ids, counters and timestamps from measurements, by a field's name and a sample of its values.
+"""Tells the fields that must not be watched, by their names and a sample of their values.
 
-They never repeat a value, so a model that learned them would drift for ever.
+Ids, counters and timestamps never repeat, so a model that learned them would drift for ever. Names, addresses
+and free text are private.
 """
 
 import re
@@ -8,7 +9,6 @@ import re
 import numpy as np
 
 from eddyline.arrays import Floats
-from eddyline_worker.inputs.layout import Path
 
 ID_WORDS = {"id", "uid", "uuid", "guid", "pk"}
 COUNTER_NAMES = {"", "index", "idx", "seq", "seqno", "sequence", "sequence number", "row number", "unnamed 0"}
@@ -17,13 +17,33 @@ TIME_WORDS = {"timestamp", "ts", "datetime"}
 VAGUE_TIME_WORDS = {"time", "date", "epoch", "at", "created", "updated", "t"}
 UNIT_WORDS = {"s", "sec", "ms", "us", "ns", "millis", "micros", "nanos", "unix", "utc"}
 
+PERSONAL_WORDS = {"email", "mail", "phone", "mobile", "address", "ip", "ssn", "iban", "password", "token"}
+PERSONAL_WORDS |= {"user", "username", "login", "surname", "firstname", "lastname", "fullname", "nickname"}
+PEOPLE_WORDS = {
+    "first",
+    "last",
+    "full",
+    "given",
+    "family",
+    "user",
+    "customer",
+    "patient",
+    "contact",
+    "person",
+}
+MAX_CATEGORY_LENGTH = 64
+# An email address, a UUID or long hash, an IP address, or a telephone or card number.
+_IDENTIFIER = re.compile(
+    r"\S@\S|[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f]{4}|(\d+\.){3}\d+|(\d[ ()-]{0,2}){9}", re.I
+)
+
 FEWEST_RISES = 7  # by chance, once in 40,000
 YEAR_2000, YEAR_2100 = 946_684_800, 4_102_444_800
 
 
-def why_not_a_measurement(path: Path, values: Floats) -> str | None:
+def why_not_a_measurement(name: str, values: Floats) -> str | None:
     values = np.clip(values, -1e100, 1e100)  # so that no difference overflows
-    words = _words(path[-1])
+    words = _words(name.rpartition(".")[2])
     while len(words) > 1 and words[-1] in UNIT_WORDS:
         words.pop()
     last = words[-1] if words else ""
@@ -39,6 +59,19 @@ def why_not_a_measurement(path: Path, values: Floats) -> str | None:
     if _evenly_spaced(values) or (_whole(values) and (named or rising or _never_repeats(values))):
         return "counter"
     return None
+
+
+def why_not_a_category(name: str) -> str | None:
+    """By its name alone."""
+    *first, last = _words(name.rpartition(".")[2]) or [""]
+    if last in ID_WORDS:
+        return "id"
+    return "personal" if last in PERSONAL_WORDS or (last == "name" and PEOPLE_WORDS & {*first}) else None
+
+
+def is_private(text: str) -> bool:
+    """Whether a value must never be stored or shown, however many records share it."""
+    return len(text) > MAX_CATEGORY_LENGTH or bool(_IDENTIFIER.search(text))
 
 
 def may_be_a_counter(values: Floats) -> bool:
