@@ -1,4 +1,5 @@
-# Kafka, the worker, a feeder of drifting data, Prometheus and Grafana. See docs/deploy.md.
+# Kafka, the worker, a feeder of drifting data, the notifier, Alertmanager, Prometheus and Grafana.
+# See docs/deploy.md.
 name: eddyline
 
 x-eddyline: &eddyline
@@ -64,12 +65,47 @@ services:
     healthcheck:
       disable: true
 
+  notifier:
+    <<: *eddyline
+    command: [notify]
+    env_file:
+      - path: worker.env
+        required: false
+    environment:
+      EDDYLINE_BROKERS: ${EDDYLINE_BROKERS:-kafka:29092}
+      EDDYLINE_ALERTMANAGER: http://alertmanager:9093
+      EDDYLINE_RUNBOOK_URL: http://127.0.0.1:${PROMETHEUS_PORT:-9090}/user/alerts.md#eddylinedrift
+      EDDYLINE_LOG_FORMAT: json
+
+  alertmanager:
+    image: prom/alertmanager:v0.28.1
+    restart: unless-stopped
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --web.external-url=http://127.0.0.1:${ALERTMANAGER_PORT:-9093}
+      # One instance needs no gossip.
+      - --cluster.listen-address=
+      # Silences, and the record of who was told what, reach the disk this often.
+      - --data.maintenance-interval=1m
+    ports: ["127.0.0.1:${ALERTMANAGER_PORT:-9093}:9093"]
+    volumes:
+      - ./alertmanager:/etc/alertmanager:ro
+      - alertmanager:/alertmanager
+
   prometheus:
     image: prom/prometheus:v3.5.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      # Each alert's runbook_url is a page of the manual, which Prometheus serves under /user/.
+      - --web.external-url=http://127.0.0.1:${PROMETHEUS_PORT:-9090}
+      - --web.user-assets=/docs
     restart: unless-stopped
     ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
     volumes:
       - ./prometheus:/etc/prometheus:ro
+      - ../docs:/docs:ro
       - prometheus:/prometheus
 
   grafana:
@@ -91,5 +127,6 @@ services:
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/drift.json
 
 volumes:
+  alertmanager:
   kafka:
   prometheus:

@@ -181,8 +181,8 @@ class Trial:
         self.admin.create_partitions([NewPartitions(self.topic, total)])[self.topic].result()
         wait_for(lambda: self.kafka.require(self.topic).partitions == total, "the partitions")
 
-    def delete_records(self, before):
-        places = [TopicPartition(self.topic, partition, offset) for partition, offset in before.items()]
+    def delete_records(self, before, topic=None):
+        places = [TopicPartition(topic or self.topic, partition, at) for partition, at in before.items()]
         for future in self.admin.delete_records(places).values():
             future.result()
 
@@ -201,7 +201,7 @@ class Trial:
 
     def eddyline(self, *arguments, **variables):
         command, environment = [*EDDYLINE, *map(str, arguments)], self.environment | variables
-        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+        return subprocess.run(command, env=environment, input="", capture_output=True, text=True, timeout=240)
 
     def succeeds(self, *arguments):
         result = self.eddyline(*arguments)

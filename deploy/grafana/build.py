@@ -6,7 +6,7 @@ from pathlib import Path
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from deploy.grafana.panels import annotation, board, culprits, drift_map, figure, lines
+from deploy.grafana.panels import annotation, board, drift_map, episode_table, figure, lines, tiles
 
 FOLDER = Path(__file__).with_name("dashboards")
 
@@ -34,23 +34,30 @@ def events(status: str, by: str, window: str) -> str:
     return f'sum by ({by}) (increase(eddyline_drift_events_total{{{TOPIC}, status=~"{status}"}}[{window}]))'
 
 
+def new_events(status: str) -> str:
+    """Since the step before. Unlike increase(), this needs no two scrapes within a window."""
+    counts = f'eddyline_drift_events_total{{{TOPIC}, status=~"{status}"}}'
+    return f"sum by (topic, kind, status) (({counts} - {counts} offset $__interval) > 0)"
+
+
+def by_field(severity: str) -> str:
+    episodes = f'sum by (topic, field, severity) (eddyline_field_episodes{{{TOPIC}, severity=~"{severity}"}})'
+    return f'label_replace({episodes}, "field", "the stream", "field", "")'
+
+
 def drift() -> Dashboard:
     drifting = per_cluster("drifting")
-    last_steady = f"max_over_time(timestamp({drifting} == 0)[$__range:$__interval])"
-    duration = f"((time() - {last_steady}) or {drifting} * $__range_s) and {drifting} == 1"
     episodes, tested = per_model("open_episodes"), rate("eddyline_chunks_tested", "topic")
+    columns = ["severity", "model", "key", "cluster", "field", "kind"]
     panels = [
-        culprits(
+        tiles(
             "Drifting now",
-            "Each drifting cluster, and for how long, up to the time range.",
-            CLUSTER,
-            duration,
-        ),
-        figure(
-            "Open episodes",
-            "Includes new groups, missing values and models per key, which have no cluster series.",
-            f"sum({episodes})",
-            red_from=1,
+            "The open episodes of each field. No data means that no worker is reporting on a model.",
+            {
+                "red": ("{{field}}: critical", f"topk(4, {by_field('critical')})"),
+                "orange": ("{{field}}: warning", f"topk(4, {by_field('warning')})"),
+                "green": ("Open episodes", f"sum(eddyline_open_episodes{{{TOPIC}}}) == 0"),
+            },
         ),
         figure(
             "Episodes started", "In the time range.", f"round(sum({events('started', 'topic', '$__range')}))"
@@ -67,24 +74,34 @@ def drift() -> Dashboard:
             unit="s",
             red_from=60,
         ),
+        episode_table(
+            "Open episodes",
+            "Up to 50 for each worker: the critical ones, then the newest. `eddyline inspect` has all.",
+            f"1000 * min by ({', '.join(columns)}) (eddyline_episode_start_timestamp_seconds{{{MODEL}}})",
+            columns,
+        ),
         drift_map(
             "Drift by cluster and time",
             "Red from an episode's start to its end. A gap is a time when the cluster was not being tested.",
             {CLUSTER: drifting, "{{model}}, any episode": f"{episodes} > bool 0"},
         ),
         lines(
+            "Open episodes, by field",
+            "Each episode counts under the field that changed most.",
+            {"{{field}}: {{severity}}": by_field(".+")},
+            "short",
+        ),
+        lines(
             "Drift rate θ",
             "The share of each cluster's latest rows that lie outside its usual shape.",
             {CLUSTER: per_cluster("theta_ratio")},
             "percentunit",
-            width=12,
         ),
         lines(
             "Share of the traffic",
             "Each cluster's share of the latest chunks.",
             {CLUSTER: per_cluster("share_ratio")},
             "percentunit",
-            width=12,
         ),
         lines(
             "Episodes started, by kind",
@@ -119,9 +136,7 @@ def drift() -> Dashboard:
         ("Drift started", "red", "started"),
         ("Drift ended", "blue", "reverted|adopted|dropped"),
     ):
-        built.annotation(
-            annotation(name, colour, f"{events(status, 'topic, kind, status', '$__rate_interval')} > 0")
-        )
+        built.annotation(annotation(name, colour, new_events(status)))
     return with_panels(built, panels)
 
 

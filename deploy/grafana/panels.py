@@ -2,9 +2,18 @@
 
 from typing import Any
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, statetimeline, timeseries
+from grafana_foundation_sdk.builders import (
+    common,
+    dashboard,
+    prometheus,
+    stat,
+    statetimeline,
+    table,
+    timeseries,
+)
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as models
+from grafana_foundation_sdk.models import prometheus as formats
 
 SOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
@@ -12,6 +21,7 @@ SOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
 def board(uid: str, title: str, description: str, variables: dict[str, str]) -> dashboard.Dashboard:
     """`variables` maps a label to the series that have its values."""
     source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
+    link = dashboard.DashboardLink("Eddyline").type(models.DashboardLinkType.DASHBOARDS).tags(["eddyline"])
     built = (
         dashboard.Dashboard(title)
         .uid(uid)
@@ -20,9 +30,7 @@ def board(uid: str, title: str, description: str, variables: dict[str, str]) -> 
         .time("now-15m", "now")
         .refresh("10s")
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
-        .link(
-            dashboard.DashboardLink("Eddyline").type(models.DashboardLinkType.DASHBOARDS).tags(["eddyline"])
-        )
+        .link(_in_toolbar(link.keep_time(True).include_vars(True)))
         .with_variable(source)
     )
     for label, series in variables.items():
@@ -39,8 +47,15 @@ def board(uid: str, title: str, description: str, variables: dict[str, str]) -> 
     return built
 
 
+def _in_toolbar(control: Any) -> Any:
+    """The SDK puts every control in a menu, where Grafana 12.3 does not show links to dashboards."""
+    control.build().placement = None
+    return control
+
+
 def annotation(name: str, colour: str, query: str) -> dashboard.AnnotationQuery:
-    return (
+    """The step replaces the scrape interval in $__rate_interval, so the query must not use that."""
+    return _in_toolbar(
         dashboard.AnnotationQuery()
         .name(name)
         .datasource(SOURCE)
@@ -60,23 +75,55 @@ def figure(
     *,
     unit: str = "short",
     red_from: float | None = None,
-    legend: str = "",
 ) -> stat.Panel:
     """The present value of one query."""
     panel = stat.Panel().color_scheme(dashboard.FieldColor().mode(models.FieldColorModeId.THRESHOLDS))
     panel.graph_mode(options.BigValueGraphMode.NONE).text_mode(options.BigValueTextMode.VALUE)
     panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
     panel.thresholds(_thresholds("text", None) if red_from is None else _thresholds("green", red_from))
-    _fill(panel, title, description, {legend or title: query}, unit, width=4, height=4, instant=True)
+    # Otherwise it would take the colour of a healthy value.
+    absent = models.ValueMappingResult(text="No data", color="orange", index=0)
+    when = models.DashboardSpecialValueMapOptions(models.SpecialValueMatch.NULL, absent)
+    panel.no_value("No data").mappings([models.SpecialValueMap(options=when)])
+    _fill(panel, title, description, {title: query}, unit, width=4, height=4, instant=True)
     return panel
 
 
-def culprits(title: str, description: str, legend: str, query: str) -> stat.Panel:
-    """A red tile with a name and a duration for each series, or a green "None"."""
-    panel = figure(title, description, query, unit="s", red_from=0, legend=legend).span(8).no_value("None")
-    return panel.text_mode(options.BigValueTextMode.VALUE_AND_NAME).color_mode(
-        options.BigValueColorMode.BACKGROUND
+def tiles(title: str, description: str, queries: dict[str, tuple[str, str]]) -> stat.Panel:
+    """A tile for each series, or a grey "No data". `queries` maps a colour to a legend and its query."""
+    panel = stat.Panel().color_scheme(
+        dashboard.FieldColor().mode(models.FieldColorModeId.FIXED).fixed_color("gray")
     )
+    panel.graph_mode(options.BigValueGraphMode.NONE).text_mode(options.BigValueTextMode.VALUE_AND_NAME)
+    panel.color_mode(options.BigValueColorMode.BACKGROUND).no_value("No data")
+    panel.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+    for name, colour in zip("ABCD", queries, strict=False):
+        panel.override_by_query(
+            name, [models.DynamicConfigValue("color", {"mode": "fixed", "fixedColor": colour})]
+        )
+    _fill(panel, title, description, dict(queries.values()), "short", width=12, height=4, instant=True)
+    return panel
+
+
+def episode_table(title: str, description: str, query: str, columns: list[str]) -> table.Panel:
+    """A row for each series, whose value is a time in milliseconds."""
+    panel = table.Panel().filterable(True)
+    _fill(panel, title, description, {}, "none", width=24, height=7)
+    target = prometheus.Dataquery().ref_id("A").expr(query).format(formats.PromQueryFormat.TABLE)
+    arrangement = {
+        "excludeByName": {"Time": True},
+        "indexByName": {name: place for place, name in enumerate([*columns, "Value"])},
+        "renameByName": {"Value": "began"},
+    }
+    panel.with_target(target.instant())
+    panel.with_transformation(models.DataTransformerConfig(id_val="organize", options=arrangement))
+    panel.override_by_name("began", [models.DynamicConfigValue("unit", "dateTimeFromNow")])
+    colours = {"critical": {"color": "red", "index": 0}, "warning": {"color": "orange", "index": 1}}
+    severity = {
+        "mappings": [{"type": "value", "options": colours}],
+        "custom.cellOptions": {"type": "color-text"},
+    }
+    return panel.override_by_name("severity", [models.DynamicConfigValue(*item) for item in severity.items()])
 
 
 def lines(

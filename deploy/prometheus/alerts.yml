@@ -1,5 +1,7 @@
 # Give each consumer group its own scrape job, with a name that starts with "eddyline".
+# Prometheus serves each runbook_url when --web.user-assets names the docs folder.
 groups:
+  # The first two repeat what `eddyline notify` says, in less detail. Route them or it to people, not both.
   - name: eddyline-drift
     rules:
       - alert: EddylineClusterDrifting
@@ -7,7 +9,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Cluster {{ $labels.cluster }} of {{ $labels.model }} is drifting
-          runbook_url: docs/alerts.md#eddylineclusterdrifting
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylineclusterdrifting"
 
       # Also covers what has no cluster series, and episodes that start and end between two scrapes.
       - alert: EddylineDriftStarted
@@ -15,7 +17,38 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A drift of the kind "{{ $labels.kind }}" started on {{ $labels.topic }}
-          runbook_url: docs/alerts.md#eddylinedriftstarted
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylinedriftstarted"
+
+      # A topic must have been busy for its silence to mean anything. Once pending, the alert holds itself,
+      # or it would resolve as the busy hours left the window.
+      - alert: EddylineTopicSilent
+        expr: |
+          sum by (job, topic) (increase(eddyline_records_total[15m])) == 0
+          and on (job, topic) (
+            sum by (job, topic) (increase(eddyline_records_total[2h])) >= 100
+            or (
+              sum by (job, topic) (increase(eddyline_records_total[1d])) == 0
+              and sum by (job, topic) (increase(eddyline_records_total[7d])) >= 100
+            )
+            or ALERTS{alertname="EddylineTopicSilent"}
+          )
+          and on (job, topic) sum by (job, topic) (eddyline_lag_records) == 0
+          unless on (job, topic) increase(eddyline_rejects_total[15m]) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The topic {{ $labels.topic }} has gone silent
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylinetopicsilent"
+
+      - alert: EddylineNotifierDown
+        expr: |
+          up{job="drift-notifier"} == 0
+          or time() - eddyline_notifier_last_success_timestamp_seconds > 120
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Drift is not reaching Alertmanager
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylinenotifierdown"
 
   - name: eddyline-worker
     rules:
@@ -32,7 +65,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An Eddyline worker is down
-          runbook_url: docs/alerts.md#eddylineworkerdown
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylineworkerdown"
 
       - alert: EddylineWorkerStalled
         expr: |
@@ -45,7 +78,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The worker {{ $labels.instance }} is up but gets nothing done
-          runbook_url: docs/alerts.md#eddylineworkerstalled
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylineworkerstalled"
 
       # Summed over the reasons, so that a worker that goes round between them fires too.
       - alert: EddylineWorkerNotReady
@@ -54,7 +87,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The worker {{ $labels.instance }} is not ready; its /readyz says why
-          runbook_url: docs/alerts.md#eddylineworkernotready
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylineworkernotready"
 
       - alert: EddylineLagGrowing
         expr: |
@@ -64,7 +97,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The workers are falling behind on {{ $labels.topic }}
-          runbook_url: docs/alerts.md#eddylinelaggrowing
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylinelaggrowing"
 
       - alert: EddylineRejects
         expr: |
@@ -74,7 +107,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 1% of {{ $labels.topic }} is being rejected as {{ $labels.reason }}
-          runbook_url: docs/alerts.md#eddylinerejects
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylinerejects"
 
       # Snapshots are taken by size, not by the clock, so age alone is normal on a slow topic.
       - alert: EddylineSnapshotStale
@@ -83,7 +116,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The journal of {{ $labels.topic }} has outgrown its snapshots
-          runbook_url: docs/alerts.md#eddylinesnapshotstale
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylinesnapshotstale"
 
       - alert: EddylineWarmUpStuck
         expr: sum by (job, topic) (eddyline_models{phase="watching"}) == 0
@@ -91,4 +124,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No model of {{ $labels.topic }} has been able to test for drift for an hour
-          runbook_url: docs/alerts.md#eddylinewarmupstuck
+          runbook_url: "{{ $externalURL }}/user/alerts.md#eddylinewarmupstuck"

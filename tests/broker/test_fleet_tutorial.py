@@ -22,6 +22,6 @@ def test_the_tutorial_names_the_one_faulty_machine(trial, tmp_path):
     assert len(trial.succeeds(*listing).splitlines()) == 21
     assert "temp rose" in trial.succeeds(*details)
     worker.wait_until(lambda: worker.metric("eddyline_drifting_models") == 1, "the gauges")
-    assert "m-7" not in worker.get("/metrics")[1]
+    assert {sample.labels.get("key") for sample in worker.samples()} == {None, "m-7"}
     assert "took effect" in trial.succeeds(*accept)
     assert [event["status"] for event in trial.events()] == ["started", "adopted"]

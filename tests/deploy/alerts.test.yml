@@ -4,6 +4,7 @@ evaluation_interval: 1m
 
 tests:
   - name: drift
+    external_url: http://prometheus.example:9090
     interval: 1m
     input_series:
       - {series: 'eddyline_cluster_drifting{topic="t", model="t", cluster="2"}', values: 0 0 1 1 0x20}
@@ -17,13 +18,54 @@ tests:
           - exp_labels: {severity: warning, topic: t, model: t, cluster: "2"}
             exp_annotations:
               summary: Cluster 2 of t is drifting
-              runbook_url: docs/alerts.md#eddylineclusterdrifting
+              runbook_url: http://prometheus.example:9090/user/alerts.md#eddylineclusterdrifting
       - {eval_time: 4m, alertname: EddylineClusterDrifting, exp_alerts: []}
       - {eval_time: 15m, alertname: EddylineDriftStarted, exp_alerts: []}
     promql_expr_test:
       - expr: count by (kind) (ALERTS{alertname="EddylineDriftStarted", alertstate="firing"})
         eval_time: 2m
         exp_samples: [{labels: '{kind="appeared"}', value: 1}]
+
+  - name: a busy topic that stops, one that is always slow, and ones whose records are waiting or rejected
+    interval: 1m
+    input_series:
+      - {series: 'eddyline_records_total{topic="stopped"}', values: 0+60x30 1800x200 1860+60x5}
+      - {series: 'eddyline_records_total{topic="busy"}', values: 0+60x240}
+      - {series: 'eddyline_records_total{topic="slow"}', values: 0x29 1x29 2x180}
+      - {series: 'eddyline_records_total{topic="waiting"}', values: 0+60x30 1800x210}
+      - {series: 'eddyline_records_total{topic="rejected"}', values: 0+60x30 1800x210}
+      - {series: 'eddyline_rejects_total{topic="rejected", reason="not_json"}', values: 0x30 0+60x210}
+      - {series: 'eddyline_lag_records{topic="stopped"}', values: 0x240}
+      - {series: 'eddyline_lag_records{topic="busy"}', values: 0x240}
+      - {series: 'eddyline_lag_records{topic="slow"}', values: 0x240}
+      - {series: 'eddyline_lag_records{topic="waiting"}', values: 0x30 0+60x210}
+      - {series: 'eddyline_lag_records{topic="rejected"}', values: 0x240}
+    promql_expr_test:
+      - expr: &silent count by (topic) (ALERTS{alertname="EddylineTopicSilent", alertstate="firing"})
+        eval_time: 48m
+        exp_samples: [{labels: '{topic="stopped"}', value: 1}]
+      - {expr: *silent, eval_time: 225m, exp_samples: [{labels: '{topic="stopped"}', value: 1}]}
+      - {expr: *silent, eval_time: 235m, exp_samples: []}
+
+  - name: a slow topic that has had nothing for a day
+    interval: 1m
+    input_series:
+      - {series: 'eddyline_records_total{topic="slow"}', values: 0+0.25x480 120x1450}
+      - {series: 'eddyline_lag_records{topic="slow"}', values: 0x1930}
+    promql_expr_test:
+      - {expr: *silent, eval_time: 20h, exp_samples: []}
+      - {expr: *silent, eval_time: 1925m, exp_samples: [{labels: '{topic="slow"}', value: 1}]}
+
+  - name: a notifier that is dead, one that is cut off, and one that works
+    interval: 1m
+    input_series:
+      - {series: 'up{job="drift-notifier", instance="dead"}', values: 0x6}
+      - {series: 'eddyline_notifier_last_success_timestamp_seconds{instance="cut off"}', values: 0x6}
+      - {series: 'eddyline_notifier_last_success_timestamp_seconds{instance="well"}', values: 0+60x6}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="EddylineNotifierDown", alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{labels: '{instance="dead"}', value: 1}, {labels: '{instance="cut off"}', value: 1}]
 
   - name: a worker that fails its scrapes, a job that vanishes, and a job that only scales down
     interval: 1m

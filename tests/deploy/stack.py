@@ -6,17 +6,15 @@ import re
 import subprocess
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
-from urllib.parse import urlencode
-from urllib.request import ProxyHandler, build_opener
 
 import yaml
 from confluent_kafka import Producer
 
 from testkit.broker import JarBroker, free_port
-from testkit.tools import ROOT, program
+from testkit.tools import program
 from testkit.trial import EDDYLINE, wait_for
+from tests.deploy.alerting import DEPLOY, Alertmanager, get
 
-DEPLOY = ROOT / "deploy"
 DASHBOARDS = sorted((DEPLOY / "grafana" / "dashboards").glob("*.json"))
 OUR_VARIABLES = ("EDDYLINE_", "KAFKA_", "COMPOSE_")
 
@@ -29,6 +27,9 @@ GRAFANA_VARIABLES = {
     "$job": "eddyline",
     "$topic": "features",
     "$model": "features",
+    # The feeder's fault has only one of the severities.
+    'severity=~"critical"': 'severity=~".+"',
+    'severity=~"warning"': 'severity=~".+"',
 }
 
 
@@ -61,13 +62,6 @@ def queries(dashboard):
     ]
 
 
-def get(port, path, **parameters):
-    with build_opener(ProxyHandler({})).open(
-        f"http://127.0.0.1:{port}{path}?{urlencode(parameters)}", timeout=20
-    ) as answer:
-        return answer.read().decode()
-
-
 def instant(port, query):
     """The samples that are numbers. None while Prometheus is starting."""
     try:
@@ -89,11 +83,13 @@ def running(command, **options):
 
 @contextmanager
 def local_stack(folder):
-    """Kafka, two workers, the feeder and Prometheus."""
+    """Kafka, two workers, the feeder, the notifier, Alertmanager and Prometheus."""
     config, ports = services(), {port: free_port() for port in ("29092", "29093", "9092")}
 
     def local(text):
-        return re.sub(r"(?:kafka|127\.0\.0\.1|(?<=//)):(\d+)", lambda at: f"127.0.0.1:{ports[at[1]]}", text)
+        return re.sub(
+            r"(?:kafka|127\.0\.0\.1|(?<=//)):(\d+)", lambda at: f"127.0.0.1:{ports.get(at[1], at[1])}", text
+        )
 
     def start(service, **extra):
         environment = {name: local(value) for name, value in config[service].get("environment", {}).items()}
@@ -113,10 +109,19 @@ def local_stack(folder):
         wait_for(lambda: "features" in _topics(broker.address), "the feeder's topic")
         metrics_ports = [free_port(), free_port()]
         workers = [start("worker", EDDYLINE_METRICS_PORT=str(port)) for port in metrics_ports]
-        prometheus = free_port()
-        stack.enter_context(running(_prometheus_command(folder, prometheus, metrics_ports)))
+        alertmanager = stack.enter_context(Alertmanager(folder))
+        notifier_port, prometheus = free_port(), free_port()
+        notifier = start(
+            "notifier", EDDYLINE_ALERTMANAGER=alertmanager.url, EDDYLINE_METRICS_PORT=str(notifier_port)
+        )
+        targets = {"eddyline": metrics_ports, "drift-notifier": [notifier_port]}
+        flags = _prometheus_flags(config["prometheus"], folder, prometheus, targets, alertmanager.port)
+        stack.enter_context(running([program("prometheus"), *flags]))
         yield SimpleNamespace(
-            brokers=broker.address, workers=workers, metrics_ports=metrics_ports, prometheus=prometheus
+            brokers=broker.address,
+            services=dict(zip([*metrics_ports, notifier_port], [*workers, notifier], strict=True)),
+            prometheus=prometheus,
+            alertmanager=alertmanager,
         )
 
 
@@ -124,13 +129,28 @@ def _topics(brokers):
     return Producer({"bootstrap.servers": brokers}).list_topics(timeout=30).topics
 
 
-def _prometheus_command(folder, port, targets):
-    """Our configuration, but for Docker's DNS."""
+def _prometheus_flags(service, folder, port, targets, alertmanager):
+    """Our configuration, but for Docker's DNS and paths, and with quicker scrapes."""
+
+    def at(ports):
+        return [{"targets": [f"127.0.0.1:{port}" for port in ports]}]
+
     config = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
-    [job] = config["scrape_configs"]
-    del job["dns_sd_configs"]
-    job["static_configs"] = [{"targets": [f"127.0.0.1:{target}" for target in targets]}]
+    config["alerting"]["alertmanagers"][0]["static_configs"] = at([alertmanager])
+    for job in config["scrape_configs"]:
+        job.pop("dns_sd_configs", None)
+        job["static_configs"] = at(targets[job["job_name"]])
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    files = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
-    return [program("prometheus"), *files, f"--web.listen-address=127.0.0.1:{port}", "--log.level=warn"]
+    flags = dict(flag.split("=") for flag in service["command"])
+    mounts = {volume["target"]: volume["source"] for volume in service["volumes"]}
+    flags |= {
+        "--config.file": folder / "prometheus.yml",
+        "--storage.tsdb.path": folder / "data",
+        "--web.user-assets": mounts[flags["--web.user-assets"]],
+        "--web.external-url": f"http://127.0.0.1:{port}",
+        "--web.listen-address": f"127.0.0.1:{port}",
+        "--log.level": "warn",
+    }
+    return [f"{name}={value}" for name, value in flags.items()]

@@ -38,6 +38,22 @@ def test_prometheus_accepts_its_configuration_and_the_alerts_fire_when_they_shou
     )
 
 
+@pytest.mark.parametrize(
+    ("labels", "receiver"),
+    [
+        ("alertname=EddylineDrift severity=critical", "drift"),
+        ("alertname=EddylineClusterDrifting severity=warning", "nobody"),
+        ("alertname=EddylineDriftStarted severity=warning", "nobody"),
+        ("alertname=EddylineNotifierDown severity=critical", "outages"),
+        ("alertname=EddylineRejects severity=warning", "warnings"),
+    ],
+)
+def test_each_alert_has_one_receiver(labels, receiver):
+    config = f"--config.file={DEPLOY}/alertmanager/alertmanager.yml"
+    command = [program("amtool"), "config", "routes", "test", config, *labels.split()]
+    assert subprocess.check_output(command, text=True).split() == [receiver]
+
+
 def test_the_workflow_is_valid_and_runs_the_checks():
     workflow = ROOT / ".github/workflows/ci.yml"
     subprocess.run([program("actionlint"), workflow], check=True)
@@ -70,9 +86,11 @@ def test_the_image_keeps_its_metrics_port_beside_a_service_of_that_name(tmp_path
 def test_each_alert_has_a_test_and_a_runbook_entry():
     rules = [rule for group in read_yaml("prometheus/alerts.yml")["groups"] for rule in group["rules"]]
     entries = re.findall(r"^## (Eddyline\w+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
-    assert [rule["alert"] for rule in rules] == entries
+    assert ["EddylineDrift", *(rule["alert"] for rule in rules)] == entries
     for rule in rules:
-        assert rule["annotations"]["runbook_url"] == f"docs/alerts.md#{rule['alert'].lower()}"
+        assert (
+            rule["annotations"]["runbook_url"] == "{{ $externalURL }}/user/alerts.md#" + rule["alert"].lower()
+        )
         assert rule["alert"] in Path(__file__).with_name("alerts.test.yml").read_text()
 
 
@@ -129,6 +147,8 @@ def test_a_dashboard_is_sound_and_portable(path):
     assert not {"__inputs", "id"} & board.keys()
     assert board["templating"]["list"][0]["type"] == "datasource"
     assert set(re.findall(r'"type": "prometheus",\s+"uid": "(.*)"', path.read_text())) == {"${datasource}"}
+    assert not any("placement" in link for link in board["links"])  # or Grafana 12.3 hides it
+    assert not any("$__rate_interval" in note["expr"] for note in board["annotations"].get("list", []))
     assert len({panel["id"] for panel in panels}) == len(panels)
     for panel in panels:
         assert panelcfg_config(panel["type"]) and panel["description"]

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -30,7 +31,7 @@ def watch_a_drift_come_and_go(prometheus, workers):
         return alerted and not silent
 
     wait_for(all_seen, silent.values(), seconds=240)
-    assert instant(prometheus, "sum(up)")[0]["value"][1] == str(workers)
+    assert instant(prometheus, "sum(up)")[0]["value"][1] == str(workers + 1)  # and the notifier
     [cluster] = alerted
     alerts = {sample["metric"]["alertname"] for sample in instant(prometheus, 'ALERTS{alertstate="firing"}')}
     assert alerts <= {"EddylineClusterDrifting", "EddylineDriftStarted"}
@@ -57,7 +58,18 @@ def test_the_stack_as_processes(tmp_path):
             rf"features episode 0 started: .cluster {cluster} .*temp rose", (tmp_path / "events").read_text()
         )
 
-        scrapes = [get(port, "/metrics") for port in stack.metrics_ports]
+        # Both the notifier and Prometheus have told Alertmanager, but people hear of the drift once.
+        alerts = json.loads(get(stack.alertmanager.port, "/api/v2/alerts"))
+        assert "EddylineDriftStarted" in {alert["labels"]["alertname"] for alert in alerts}
+        notifications = stack.alertmanager.receiver.got("/webhook")
+        assert {body["commonLabels"]["alertname"] for body in notifications} == {"EddylineDrift"}
+        alerts += notifications[0]["alerts"]
+        for alert in alerts:
+            url = urlsplit(alert["annotations"]["runbook_url"])
+            assert url.scheme == "http" and url.fragment == alert["labels"]["alertname"].lower()
+            assert f"## {alert['labels']['alertname']}\n" in get(stack.prometheus, url.path)
+
+        scrapes = [get(port, "/metrics") for port in stack.services]
         for scrape in scrapes:
             subprocess.run([program("promtool"), "check", "metrics"], input=scrape.encode(), check=True)
         served = set(re.findall(r"^# TYPE (eddyline_\w+)", "".join(scrapes), re.MULTILINE))
@@ -66,17 +78,21 @@ def test_the_stack_as_processes(tmp_path):
         )
         assert set(re.findall(r"eddyline_\w+", (DEPLOY / "prometheus/alerts.yml").read_text())) <= served
 
-        for worker, port in zip(stack.workers, stack.metrics_ports, strict=True):
+        for port, service in stack.services.items():
             assert healthy(port)
-            worker.terminate()
-            assert worker.wait(60) == 0
+            service.terminate()
+            assert service.wait(60) == 0
             assert not healthy(port)
+        now = [query for title, query in queries(DASHBOARDS[0]) if title == "Drifting now"]
+        wait_for(lambda: [instant(stack.prometheus, query) for query in now] == [[]] * 3, '"No data"', 20)
 
 
 def test_the_stack_in_docker():
     if not docker_runs():
         pytest.skip("no Docker engine; start one to build the image and bring the stack up")
-    ports = {name: free_port() for name in ("KAFKA_PORT", "PROMETHEUS_PORT", "GRAFANA_PORT")}
+    ports = {
+        name: free_port() for name in ("KAFKA_PORT", "PROMETHEUS_PORT", "ALERTMANAGER_PORT", "GRAFANA_PORT")
+    }
     environment = os.environ | {name: str(port) for name, port in ports.items()}
     environment |= {"EDDYLINE_BROKERS": "kafka:29092", "EDDYLINE_TOPIC": "features"}
 

@@ -261,7 +261,11 @@ def test_the_manual_lists_every_setting_and_no_other():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     sections = [section for command in dispatch.COMMANDS.values() for section in command.sections]
     flags = {flag(s.name) for s in loading.settings_of(sections) if not s.extra.get("positional")}
-    assert set(re.findall(r"`(--[a-z-]+)", manual)) - {"--help", "--no-follow"} == flags | {
+    assert set(re.findall(r"`(--[a-z-]+)", manual)) - {
+        "--help",
+        "--no-follow",
+        "--no-metrics-keys",
+    } == flags | {
         "--config",
         "--log-format",
         "--log-level",

@@ -40,6 +40,9 @@ COMMANDS = {
     "events": Subcommand(
         "events:events", "follow the drift events", (s.Follow, s.Connection, s.OutputTopics)
     ),
+    "notify": Subcommand(
+        "notify:notify", "send open episodes to Alertmanager", (s.Notify, s.Connection, s.OutputTopics)
+    ),
     "inspect": Subcommand("inspect:inspect", "list the models, or show one", (s.Inspect, *_LIVE)),
     "reset": Subcommand("steer:reset", "make a model forget everything", (s.Steer, *_LIVE)),
     "pin": Subcommand("steer:pin", "freeze a model's reference", (s.Steer, *_LIVE)),

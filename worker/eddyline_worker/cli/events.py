@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, Message
 from eddyline_worker.config.settings import Connection, Follow, OutputTopics
 from eddyline_worker.kafka.client.admin import Admin, connect
 from eddyline_worker.kafka.client.scan import follow, scan
-from eddyline_worker.outputs.events import describe_event
+from eddyline_worker.outputs.events import decode_event, describe_event
 from eddyline_worker.telemetry.logs import log, printable
 
 
@@ -18,17 +18,15 @@ def events(options: Follow, connection: Connection, outputs: OutputTopics) -> No
     admin = connect(connection)
     with closing(_read(admin, outputs.events_topic, options.follow)) as stream:
         for message in stream:
-            try:
-                event = msgspec.json.decode(message.value() or b"")
-                line = describe_event(event)
-            except (ValueError, LookupError, TypeError):
+            if (event := decode_event(message.value())) is None:
                 log.warning("the message at offset %s is not a drift event", message.offset())
                 continue
-            if options.group and event.get("group") != options.group:
+            if options.group and event.group != options.group:
                 continue
+            fields = msgspec.json.decode(message.value() or b"")
             when = datetime.fromtimestamp(message.timestamp()[1] / 1000, UTC)
-            readable = f"{when:%Y-%m-%d %H:%M:%SZ}  {printable(line)}"
-            print(msgspec.json.encode(event).decode() if options.json else readable, flush=True)
+            readable = f"{when:%Y-%m-%d %H:%M:%SZ}  {printable(f'{describe_event(fields)}  {event.id}')}"
+            print(msgspec.json.encode(fields).decode() if options.json else readable, flush=True)
 
 
 def _read(admin: Admin, topic: str, for_ever: bool) -> Generator[Message, None, None]:

@@ -43,9 +43,9 @@ def run(
 ) -> None:
     check_models(shape, policy)
     job, heartbeat = Job(group.group, service, outputs, shape, policy, inputs, registry), Heartbeat()
-    metrics = Metrics(job.group, service.topic, Health(heartbeat))
+    metrics = Metrics(job.group, service.topic, Health(heartbeat), service.metrics_keys)
     if service.metrics_port:
-        endpoints.serve(service.metrics_host, service.metrics_port, metrics)
+        endpoints.serve(service.metrics_host, service.metrics_port, metrics.registry, metrics.health)
     admin = connect(connection, job.group)
     topics = start_up(admin, job, heartbeat)
     # Before joining: partitions that are owned should not wait for a compiler.

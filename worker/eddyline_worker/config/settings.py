@@ -16,11 +16,20 @@ Scope = Literal["topic", "partition", "key"]
 
 # What Kafka allows in a topic's name. The group is part of one.
 KafkaName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")]
+MetricsPort = Annotated[
+    Annotated[int, Meta(ge=1, le=65535)] | None,
+    Meta(description="serve /metrics, /healthz and /readyz on this port"),
+]
+MetricsHost = Annotated[str, Meta(description="the address that they are served on")]
 POSITIONAL = {"positional": True}
 # The worker's EDDYLINE_BROKERS must not send the demo's made-up rows to a real cluster.
 FLAG_ONLY = {"flag_only": True}
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_HTTP_URL = re.compile(
+    r"https?://([^\s/?#@\[\]]+@)?([\w-]{1,63}(\.[\w-]{1,63})*\.?|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w./~%-]*)?",
+    re.ASCII,
+)
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw]) ?")
 
 
@@ -121,11 +130,9 @@ class Service(Struct, frozen=True, kw_only=True):
     commit_interval: Annotated[
         float, Meta(ge=0.001, le=60, description="seconds between transactions when keeping up")
     ] = 0.1
-    metrics_port: Annotated[
-        Annotated[int, Meta(ge=1, le=65535)] | None,
-        Meta(description="serve /metrics, /healthz and /readyz on this port"),
-    ] = None
-    metrics_host: Annotated[str, Meta(description="the address that they are served on")] = "127.0.0.1"
+    metrics_port: MetricsPort = None
+    metrics_host: MetricsHost = "127.0.0.1"
+    metrics_keys: Annotated[bool, Meta(description="name the keys that are drifting in the metrics")] = True
     max_memory_mb: Annotated[
         Annotated[int, Meta(ge=1)] | None,
         Meta(description="stop before using this much memory; the container's or machine's if not given"),
@@ -154,6 +161,27 @@ class Follow(Struct, frozen=True, kw_only=True):
     follow: Annotated[bool, Meta(description="wait for new events after the stored ones")] = True
 
 
+class Notify(Struct, frozen=True, kw_only=True):
+    alertmanager: Annotated[
+        tuple[str, ...],
+        Meta(min_length=1, description="the URL of Alertmanager, or of each member of its cluster"),
+    ]
+    group: Annotated[KafkaName | None, Meta(description="send only this consumer group's episodes")] = None
+    runbook_url: Annotated[str | None, Meta(description="a page that each alert links to")] = None
+    metrics_port: MetricsPort = None
+    metrics_host: MetricsHost = "127.0.0.1"
+
+    def __post_init__(self) -> None:
+        # The value is not repeated, since it may hold a password.
+        if not all(map(_HTTP_URL.fullmatch, self.alertmanager)):
+            raise UsageError(
+                "--alertmanager must look like http://HOST:9093 or https://USER:PASSWORD@HOST/PATH, "
+                "with any punctuation in the password percent-escaped"
+            )
+        if self.runbook_url and not self.runbook_url.startswith(("http://", "https://")):
+            raise UsageError("--runbook-url must start with http:// or https://")
+
+
 class Demo(Struct, frozen=True, kw_only=True):
     brokers: Annotated[
         str | None,
@@ -170,8 +198,12 @@ class Inspect(Struct, frozen=True, kw_only=True):
 
 
 class Steer(Struct, frozen=True, kw_only=True):
-    model: Annotated[str, Meta(description="the model's name, as inspect lists it", extra=POSITIONAL)]
+    model: Annotated[
+        str,
+        Meta(description="a model's name as inspect lists it, or a pattern with * ? []", extra=POSITIONAL),
+    ]
     wait: Annotated[float, Meta(ge=0, description="seconds to wait for the worker's answer")] = 30
+    yes: Annotated[bool, Meta(description="reset several models without asking", extra=FLAG_ONLY)] = False
 
 
 class Recover(Struct, frozen=True, kw_only=True):

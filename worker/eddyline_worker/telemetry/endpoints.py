@@ -4,16 +4,15 @@ import threading
 from http.server import ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from prometheus_client import MetricsHandler
+from prometheus_client import CollectorRegistry, MetricsHandler
 
 from eddyline_worker.errors import EddylineError
-from eddyline_worker.telemetry.health import REASONS
-from eddyline_worker.telemetry.metrics import Metrics
+from eddyline_worker.telemetry.health import NOTIFIER_REASONS, REASONS, Health
 
 
-def serve(host: str, port: int, metrics: Metrics) -> ThreadingHTTPServer:
+def serve(host: str, port: int, metrics: CollectorRegistry, health: Health) -> ThreadingHTTPServer:
     class Handler(MetricsHandler):
-        registry = metrics.registry
+        registry = metrics
         timeout = 10
 
         def do_GET(self) -> None:
@@ -21,9 +20,9 @@ def serve(host: str, port: int, metrics: Metrics) -> ThreadingHTTPServer:
                 case "/metrics":
                     super().do_GET()
                 case "/healthz":
-                    self._answer(metrics.health.reasons & {"stalled"})
+                    self._answer(health.reasons & {"stalled"})
                 case "/readyz":
-                    self._answer(metrics.health.reasons)
+                    self._answer(health.reasons)
                 case _:
                     self.send_error(404)
 
@@ -31,7 +30,7 @@ def serve(host: str, port: int, metrics: Metrics) -> ThreadingHTTPServer:
             self.send_response(503 if reasons else 200)
             self.send_header("Content-Type", "text/plain")
             self.end_headers()
-            lines = [f"{reason}: {REASONS[reason]}\n" for reason in sorted(reasons)]
+            lines = [f"{reason}: {(REASONS | NOTIFIER_REASONS)[reason]}\n" for reason in sorted(reasons)]
             self.wfile.write("".join(lines or ["ok\n"]).encode())
 
     try:

@@ -3,18 +3,23 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from datetime import datetime
 from typing import NamedTuple
 
 from prometheus_client.core import GaugeMetricFamily
 
-from eddyline.monitor import Status
+from eddyline.monitor import Event, Status
 from eddyline_worker.engine import names
 from eddyline_worker.engine.models import Model
 from eddyline_worker.state.checkpoint import Checkpoint
+from eddyline_worker.telemetry.logs import printable
 
 # These keep a worker under 1,000 series, whatever the data.
 MOST_MODEL_LABELS = 32
 MOST_CLUSTERS = 150
+MOST_EPISODES = 50
+MOST_FIELDS = 30
+_LONGEST_LABEL = 200
 
 PHASES = ("warming-up", "watching")
 _TOPIC, _MODEL, _CLUSTER = ("topic",), ("topic", "model"), ("topic", "model", "cluster")
@@ -30,6 +35,11 @@ GAUGES = {
         "The share of the cluster's latest rows that lie outside its descriptor",
     ),
     "cluster_drifting": (_CLUSTER, "1 while the cluster has an open episode"),
+    "episode_start_timestamp_seconds": (
+        (*_MODEL, "key", "cluster", "field", "kind", "severity"),
+        "When an open episode began, in record time",
+    ),
+    "field_episodes": ((*_TOPIC, "field", "severity"), "Open episodes that blame this field first"),
     "models": ((*_TOPIC, "phase"), "Models in each phase"),
     "drifting_models": (_TOPIC, "Models with an open episode"),
     "lag_records": (_TOPIC, "Input offsets that are yet to be processed"),
@@ -55,8 +65,18 @@ class TopicView(NamedTuple):
         return [model for checkpoint in self.checkpoints for model in checkpoint.models.by_name.values()]
 
 
+class _EpisodeLabels(NamedTuple):
+    topic: str
+    model: str
+    key: str
+    cluster: str
+    field: str
+    kind: str
+    severity: str
+
+
 class Gauges:
-    def __init__(self, views: Collection[TopicView], restoring: int) -> None:
+    def __init__(self, views: Collection[TopicView], restoring: int, name_keys: bool = True) -> None:
         self.families = {
             name: GaugeMetricFamily(f"eddyline_{name}", description, labels=labels)
             for name, (labels, description) in GAUGES.items()
@@ -69,6 +89,13 @@ class Gauges:
         for labels, models in groups.items():
             self._describe_models(labels, models, [statuses[model] for model in models])
         self._describe_clusters({at: statuses[ms[0]] for at, ms in groups.items() if ms[0].name == at[1]})
+        episodes = [
+            _episode(at, model.name if name_keys else "", event)
+            for at, models in groups.items()
+            for model in models
+            for event in statuses[model].open_episodes
+        ]
+        self._describe_episodes(episodes)
 
     def _set(self, name: str, labels: tuple[str, ...], value: float) -> None:
         self.families[name].add_metric(labels, value)
@@ -105,9 +132,29 @@ class Gauges:
             self._set("cluster_theta_ratio", labels, theta)
             self._set("cluster_drifting", labels, drifting)
 
+    def _describe_episodes(self, episodes: list[tuple[_EpisodeLabels, float]]) -> None:
+        """Those that are critical come first, then the newest: an old one has been seen already."""
+        starts: dict[_EpisodeLabels, float] = {}
+        for labels, start in episodes:
+            starts[labels] = min(start, starts.get(labels, start))
+        for labels in sorted(starts, key=lambda at: (at.severity != "critical", -starts[at], at))[
+            :MOST_EPISODES
+        ]:
+            self._set("episode_start_timestamp_seconds", labels, starts[labels])
+        fields = Counter((labels.topic, labels.field, labels.severity) for labels, _ in episodes)
+        for field in sorted(fields, key=lambda at: (at[2] != "critical", -fields[at], at))[:MOST_FIELDS]:
+            self._set("field_episodes", field, fields[field])
+
+
+def _episode(at: tuple[str, str], model: str, event: Event) -> tuple[_EpisodeLabels, float]:
+    field = printable(event.features[0]["name"][:_LONGEST_LABEL]) if event.features else ""
+    cluster, start = "" if event.cluster is None else str(event.cluster), event.window["start"]
+    labels = _EpisodeLabels(*at, model.partition("/key/")[2], cluster, field, event.kind, event.severity)
+    return labels, datetime.fromisoformat(start).timestamp() if start else 0
+
 
 def _group_models(views: Collection[TopicView]) -> dict[tuple[str, str], list[Model]]:
-    """Keys never become labels: their models are summed per partition, or per topic if those are many."""
+    """The models of keys are summed per partition, or per topic if those are many."""
     groups = defaultdict(list)
     too_many = sum(len(view.checkpoints) for view in views) > MOST_MODEL_LABELS
     for topic, one_model, checkpoints, *_ in views:

@@ -1,4 +1,4 @@
-"""Why a worker is not ready. `/readyz` and the metric `eddyline_unready` both tell from here."""
+"""Why a process is not ready. `/readyz` and the metric `eddyline_unready` both tell from here."""
 
 import math
 import time
@@ -17,6 +17,10 @@ REASONS = {
     "not_committing": "there is work, but nothing gets committed",
     "stalled": "the loop is stalled",
 }
+NOTIFIER_REASONS = {
+    "alertmanager": "no Alertmanager takes the alerts",
+    "kafka": "the events cannot be read, or the notifier's state cannot be stored",
+}
 
 
 class Health:
@@ -27,7 +31,7 @@ class Health:
         self.commit_due = math.inf
 
     def report(self, **holds: bool) -> None:
-        """Replace the last report. Each keyword is one of REASONS."""
+        """Replace the last report. Each keyword is one of the reasons above."""
         self._reported = {reason for reason, value in holds.items() if value}
 
     @property

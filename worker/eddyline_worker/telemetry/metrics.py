@@ -26,10 +26,10 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
 class Metrics(Collector):
-    def __init__(self, group: str, topics: Iterable[str], health: Health) -> None:
+    def __init__(self, group: str, topics: Iterable[str], health: Health, name_keys: bool = True) -> None:
         prometheus.disable_created_metrics()
         self.registry = registry = prometheus.CollectorRegistry()
-        self.health = health
+        self.health, self._name_keys = health, name_keys
         self._gauges = Gauges([], 0)
         self._next_refresh = 0.0
 
@@ -93,7 +93,7 @@ class Metrics(Collector):
         """Called from the loop, so that a scrape never reads a model that is changing."""
         began = time.monotonic()
         if began >= self._next_refresh:
-            self._gauges = Gauges(views(), restoring)
+            self._gauges = Gauges(views(), restoring, self._name_keys)
             # A large fleet is refreshed less often, so that this takes under 2% of the time.
             self._next_refresh = began + min(max(0.5, 50 * (time.monotonic() - began)), 15)
 

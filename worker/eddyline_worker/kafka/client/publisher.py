@@ -22,7 +22,7 @@ class Publisher:
         }
         self._producer = clients.producer(defaults, on_delivery=self._on_failure)
 
-    def send(self, records: Iterable[tuple[bytes | None, bytes]]) -> None:
+    def send(self, records: Iterable[tuple[bytes | None, bytes | None]]) -> None:
         for key, value in records:
             while not self._try(key, value):
                 self._producer.poll(0.05)
@@ -36,7 +36,7 @@ class Publisher:
             self._check()
         self._check()
 
-    def _try(self, key: bytes | None, value: bytes) -> bool:
+    def _try(self, key: bytes | None, value: bytes | None) -> bool:
         try:
             self._producer.produce(self._topic, value, key, self._partition)
         except BufferError:

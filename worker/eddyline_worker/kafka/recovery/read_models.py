@@ -1,7 +1,10 @@
 """Reads live models from the snapshot topics, without joining the group."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from eddyline.storage import SnapshotError
 from eddyline_worker.engine import names
@@ -13,6 +16,17 @@ from eddyline_worker.state.load import Loaded
 
 # A live owner's writes, or their compaction, can fall across the end of a read and look like damage.
 _ATTEMPTS = 5
+
+
+class NoModelError(UsageError):
+    pass
+
+
+class Match(NamedTuple):
+    model: str
+    shard: int
+    epoch: int
+    damage: str | None = None
 
 
 def topics_with_state(admin: Admin) -> list[str]:
@@ -36,7 +50,32 @@ def find_model(admin: Admin, name: str) -> Loaded:
         for shard in read_models(admin, topic, only=name):
             if name in shard.checkpoint.models.by_name or name in shard.unreadable:
                 return shard
-    raise UsageError(f"the group {group} has no model named {name}; `eddyline inspect` lists them")
+    raise NoModelError(f"the group {group} has no model named {name}; `eddyline inspect` lists them")
+
+
+def match_models(admin: Admin, pattern: str) -> list[Match]:
+    """The model of exactly this name, since a key may hold a wildcard; or else all that the pattern fits."""
+    try:
+        return [match for match in _matches(find_model(admin, pattern)) if match.model == pattern]
+    except NoModelError:
+        if not (wildcard := re.search(r"[*?\[]", pattern)):
+            raise
+    prefix = pattern[: wildcard.start()]
+    topics = [topic for topic in topics_with_state(admin) if f"{topic}/".startswith(prefix[: len(topic) + 1])]
+    every = (match for topic in topics for shard in read_models(admin, topic) for match in _matches(shard))
+    if matches := sorted(match for match in every if fnmatchcase(match.model, pattern)):
+        return matches
+    raise NoModelError(
+        f"no model of the group {admin.clients.group} fits {pattern}; `eddyline inspect` lists them"
+    )
+
+
+def _matches(shard: Loaded) -> list[Match]:
+    number, models = shard.checkpoint.shard, shard.checkpoint.models.by_name
+    sound = [
+        Match(name, number, model.epoch) for name, model in models.items() if name not in shard.unreadable
+    ]
+    return sound + [Match(name, number, 0, why) for name, why in shard.unreadable.items()]
 
 
 def _load_with_retries(

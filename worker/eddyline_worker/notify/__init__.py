@@ -1,0 +1,1 @@
+"""Keeps Alertmanager told of every open episode."""
