@@ -12,6 +12,7 @@ import pytest
 
 from eddyline_worker.config.settings import Notify
 from eddyline_worker.errors import TryLaterError, UsageError
+from eddyline_worker.kafka.recovery.orphans import close_orphaned_episodes
 from eddyline_worker.notify import alertmanager as client
 from eddyline_worker.notify.alerts import RESOLVED_SECONDS, Alerts
 from eddyline_worker.outputs.events import as_published
@@ -122,6 +123,15 @@ def test_nothing_is_lost_or_left_firing_across_restarts_and_history_pages_no_one
     assert told() == ["brief firing", "brief resolved", "ends firing", "ends resolved", "lasts firing"]
     assert [labels["key"] for labels in alertmanager.firing(group=trial.group)] == ["lasts"]
     notifier.wait_until(lambda: notifier.metric("eddyline_notifier_firing_alerts") == 1, "the gauge")
+
+
+def test_the_episodes_of_a_model_whose_state_is_lost_are_closed(trial):
+    sent = [event(trial.group, *each.split()) for each in ("lost", "over", "over reverted", "kept")]
+    trial.create(topic=trial.events_topic).send([*sent, event("other", "lost")], topic=trial.events_topic)
+    close_orphaned_episodes(trial.kafka, trial.events_topic, lambda model: model != "t/key/kept")
+    assert [(e["id"], e["status"]) for e in trial.events()[5:]] == [
+        (f"{trial.group}/t/key/lost/0/1", "dropped")
+    ]
 
 
 def test_an_alert_is_held_anew_by_a_restarted_alertmanager_and_then_forgotten():

@@ -3,6 +3,7 @@ import os
 import pickle
 import re
 import subprocess
+from functools import partial
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -11,8 +12,12 @@ import pytest
 from matplotlib.image import imread
 
 from eddyline import Monitor
+from eddyline_worker.config.settings import ModelPolicy
+from eddyline_worker.engine.engine import Engine
+from eddyline_worker.engine.models import Models
 from eddyline_worker.errors import UsageError
-from eddyline_worker.report import ReplayReport, charts
+from eddyline_worker.inputs.batch import Batch
+from eddyline_worker.report import ReplayReport, drawing, recent
 from eddyline_worker.report import report as gathering
 from eddyline_worker.report.history import BINS, COUNT, DRIFTING, SAMPLE_ROWS, Reservoir
 from eddyline_worker.report.page import write_page
@@ -36,12 +41,14 @@ def drifting_rows(width, rows=8000, seed=0):
     return values
 
 
-def watch(report, values, model="m", **settings):
-    monitor = Monitor(feature_names=report.names, **settings)
-    size = monitor.settings.chunk_size
+def watch(report, values, model="m", times=None, **settings):
+    engine = Engine(
+        model, 0, "topic", ModelPolicy(), Models(), partial(Monitor, feature_names=report.names, **settings)
+    )
+    batch, size = Batch.of(values), settings.get("chunk_size", 500)
+    batch.times = batch.times if times is None else times
     for start in range(0, len(values), size):
-        chunk = values[start : start + size]
-        report.observe(model, monitor, chunk, monitor.update(chunk))
+        report.observe(engine.process(batch.take(np.arange(start, min(start + size, len(values))))))
     return report
 
 
@@ -63,21 +70,19 @@ def pictures(html):
 def test_an_episode_shorter_than_a_chunk_is_on_the_drift_map():
     X, times = sensors(4000)
     X[3100:3200, 0] += 20
-    report, monitor = new_report(4), Monitor()
-    for rows in np.split(np.arange(4000), 8):
-        report.observe("m", monitor, X[rows], monitor.update(X[rows], times[rows]))
-    [history] = report.drifted
-    assert history.episodes[0].ended.window["last_seq"] < 3499
+    report = watch(new_report(4), X, times=times)
+    [history], [episode] = report.drifted, report.episodes.values()
+    assert episode.ended.window.last_seq < 3499
     assert np.flatnonzero(history.timeline.series(0, DRIFTING)).tolist() == [6]
 
 
 def test_the_page_shows_the_planted_drift(tmp_path):
     report = watch(new_report(4), drifting_rows(4))
-    [history] = report.drifted
-    episode = history.episodes[0]
+    [history], [episode, *_] = report.drifted, report.episodes.values()
     html = html_of(report, tmp_path)
     assert episode.started.summary in html
-    timeline, network, comparison, *_ = pictures(html)
+    fields, comparison, *_, timeline, network = pictures(html)
+    assert {"x0", "x1", "before", "during"} <= set(fields.split())
     assert f"cluster {episode.started.cluster}" in timeline and "principal component" in network
     assert "drifted rows" in comparison and set(episode.comparison.labels) == {"x0", "x1"}
 
@@ -86,6 +91,29 @@ def test_the_page_shows_the_planted_drift(tmp_path):
     moved = episode.comparison.drifted
     arrows = episode.comparison.after[moved] - episode.comparison.prototypes[moved]
     assert (arrows.mean(axis=0) > 2).all()
+
+    rows, trace = episode.trace.rows, episode.trace
+    x0, affected = rows.fields["x0"].values, trace.affected.among(rows)
+    assert (x0 == drifting_rows(4)[rows.seqs, 0]).all() and rows.seqs[-1] > 7900
+    assert ((x0 > 25) == affected)[rows.seqs > 500].mean() > 0.99
+    for example, cells in zip(episode.started.examples, episode.examples.rows, strict=True):
+        shown = dict(zip(episode.examples.columns, cells, strict=True))
+        assert float(shown["x1"]) == pytest.approx(drifting_rows(4)[example.offset, 1])
+
+
+def test_a_hundred_episodes_are_summed_up_by_field_with_clock_times(tmp_path):
+    X, times = sensors(53_000, correlation=0.3)
+    for number in range(100):
+        X[3000 + 500 * number :][:20, number % 2] *= 100 + number
+    report = watch(new_report(4), X, times=times, adopt_after=np.inf)
+    html = html_of(report, tmp_path)
+    assert {name: field.kinds.total() for name, field in report.summary.fields.items()} == {
+        "x0": 50,
+        "x1": 50,
+    }
+    assert "100 episodes of drift" in html and "2026-01-07 02:0" in html
+    assert len(pictures(html)) < 20 and html.count("<details open>") == 1
+    assert set(re.findall(r'href="#([\w-]+)"', html)) == set(re.findall(r' id="([\w-]+)"', html))
 
 
 @pytest.mark.parametrize("width", [1, 2, 100])
@@ -118,10 +146,11 @@ def test_among_many_models_those_that_drifted_are_drawn(tmp_path):
 
 def test_memory_does_not_grow_with_the_models(monkeypatch):
     monkeypatch.setattr(gathering, "MOST_MODELS", 10)
+    monkeypatch.setattr(recent, "MOST_VALUES", 5000)
     report, sizes = new_report(2), []
     for machine in range(60):
         watch(report, drifting_rows(2, rows=100), f"key/{machine}")
-        sizes.append(len(pickle.dumps(report)))
+        sizes.append(len(pickle.dumps(vars(report) | {"_numbers": None})))
     assert report.models == 60 and sizes[-1] < 1.02 * sizes[20]
 
 
@@ -178,5 +207,5 @@ def test_hostile_names_stay_text_in_a_browser(tmp_path):
     assert "script" not in page.tags and not any(name.startswith("on") for name, _ in page.attributes)
     assert all(value.startswith(("data:", "#")) for name, value in page.attributes if name in ("src", "href"))
     assert all(name in page.text for name in HOSTILE[:3]) and "\u202e" not in page.text
-    colour = np.frombuffer(bytes.fromhex(charts.BEFORE[1:]), np.uint8) / 255
+    colour = np.frombuffer(bytes.fromhex(drawing.BEFORE[1:]), np.uint8) / 255
     assert (np.abs(imread(tmp_path / "page.png")[..., :3] - colour).max(axis=2) < 0.02).sum() > 500

@@ -74,6 +74,11 @@ def test_embeddings(trial, definitions):
     [event] = [event for event in map(json.loads, shown.splitlines()) if event["status"] == "started"]
     assert event["kind"] == "appeared" and event["window"]["last_seq"] >= 8000
     assert share_of_examples(event, "food-") > 0.5
+    explained = trial.succeeds("explain", event["id"], "--rows", "rows.jsonl")
+    lines = definitions.read_text().splitlines()
+    assert all(json.loads(lines[e["offset"]])["text"][:200] in explained for e in event["examples"])
+    rows = definitions.with_name("rows.jsonl").read_text().splitlines()
+    assert np.mean([json.loads(row)["record"]["subject"] == "food" for row in rows]) > 0.7
 
 
 def test_a_steady_mix_of_subjects_gives_no_event(definitions):

@@ -25,6 +25,7 @@ class Subcommand(NamedTuple):
 
 _MODELS = (s.ModelShape, s.ModelPolicy, InputSettings)
 _LIVE = (s.Connection, s.Group)
+_STEER = (s.Steer, *_LIVE, s.OutputTopics)
 
 COMMANDS = {
     "demo": Subcommand("demo:demo", "watch a planted drift being found, with no set-up", (s.Demo,)),
@@ -40,13 +41,18 @@ COMMANDS = {
     "events": Subcommand(
         "events:events", "follow the drift events", (s.Follow, s.Connection, s.OutputTopics)
     ),
+    "explain": Subcommand(
+        "explain:explain",
+        "show an event and the records behind it",
+        (s.Explain, s.Connection, s.OutputTopics, RegistrySettings),
+    ),
     "notify": Subcommand(
         "notify:notify", "send open episodes to Alertmanager", (s.Notify, s.Connection, s.OutputTopics)
     ),
     "inspect": Subcommand("inspect:inspect", "list the models, or show one", (s.Inspect, *_LIVE)),
-    "reset": Subcommand("steer:reset", "make a model forget everything", (s.Steer, *_LIVE)),
-    "pin": Subcommand("steer:pin", "freeze a model's reference", (s.Steer, *_LIVE)),
-    "accept": Subcommand("steer:accept", "take a model's present as normal", (s.Steer, *_LIVE)),
+    "reset": Subcommand("steer:reset", "make a model forget everything", _STEER),
+    "pin": Subcommand("steer:pin", "freeze a model's reference", _STEER),
+    "accept": Subcommand("steer:accept", "take a model's present as normal", _STEER),
     "recover": Subcommand(
         "recover:recover", "repair state that a worker refused", (s.Recover, *_LIVE, s.OutputTopics)
     ),

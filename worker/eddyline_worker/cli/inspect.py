@@ -4,9 +4,8 @@ import json
 from typing import Any
 
 import msgspec
-from rich.console import Console
-from rich.table import Table
 
+from eddyline_worker.cli.tables import print_table
 from eddyline_worker.config.settings import Connection, Group, Inspect
 from eddyline_worker.engine.models import Model, ModelEvent
 from eddyline_worker.errors import EddylineError, UsageError
@@ -110,7 +109,7 @@ def _show_list(models: list[Facts], group: str) -> None:
         for m in models
         if "damage" not in m
     ]
-    _print_table(["model", "epoch", "phase", "rows", "clusters", "open episodes"], rows)
+    print_table(["model", "epoch", "phase", "rows", "clusters", "open episodes"], rows)
     for m in models:
         if "damage" in m:
             print(printable(f"{m['model']} is damaged: {m['damage']}; {_RESET_ADVICE}"))
@@ -129,7 +128,7 @@ def _show_model(facts: Facts) -> None:
         [c["id"], f"{c['share']:.1%}", *(f"{c['centre'][f]:.5g} ± {c['spread'][f]:.2g}" for f in shown)]
         for c in facts["clusters"]
     ]
-    _print_table(["cluster", "share", *shown], rows)
+    print_table(["cluster", "share", *shown], rows)
     if len(shown) < len(facts["features"]):
         print(f"--json has all {len(facts['features'])} features.")
     _show_coverage(**facts["watching"])
@@ -161,7 +160,7 @@ def _show_coverage(fields: list[Facts], clusters: list[Facts]) -> None:
         ]
         for field in fields[:_FIELDS_WATCHED_SHOWN]
     ]
-    _print_table(["field", "by cluster", "smallest step seen", "possible values", "stuck after"], rows)
+    print_table(["field", "by cluster", "smallest step seen", "possible values", "stuck after"], rows)
     if len(rows) < len(fields):
         print(f"--json has all {len(fields)} fields.")
     for cluster in clusters:
@@ -170,11 +169,3 @@ def _show_coverage(fields: list[Facts], clusters: list[Facts]) -> None:
         else:
             seen = f"is seen within {cluster['within_rows']:,} rows"
             print(f"Cluster {cluster['cluster']}: a shift of about {shift:.1f} sd {seen}.")
-
-
-def _print_table(columns: list[str], rows: list[list[Any]]) -> None:
-    table = Table(*map(printable, columns), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    # So wide that no name is cut short: people copy them into other commands.
-    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)

@@ -22,7 +22,7 @@ from eddyline_worker.engine.models import Models
 from eddyline_worker.engine.monitors import monitor_maker
 from eddyline_worker.errors import EddylineError, UsageError
 from eddyline_worker.inputs.batch import Batch, Reject
-from eddyline_worker.inputs.files import Table, open_table
+from eddyline_worker.inputs.files import open_table
 from eddyline_worker.outputs.assignments import encode_assignments
 from eddyline_worker.outputs.events import describe_event, event_message
 from eddyline_worker.report import ReplayReport
@@ -51,10 +51,12 @@ def replay(
         )
         new_monitor = monitor_maker(shape, policy, table.layout)
         engine = Engine(topic, 0, shape.model_per, policy, Models(), new_monitor)
-        report = _start_report(options, table, engine)
+        report = (
+            ReplayReport(table.layout.names, Path(options.file).name, table.layout.left_out)
+            if options.report
+            else None
+        )
         results = _Results(options, group.group, stack)
-        # The report follows a model chunk by chunk.
-        step = shape.chunk_size if report else None
         batches = table.batches()
         # A pipe is not read ahead, since a read that blocks would keep the process from stopping.
         if Path(options.file).is_file() and options.file != "-":
@@ -62,7 +64,7 @@ def replay(
         first_offset = 0
         for batch in batches:
             batch.offsets = first_offset + batch.sources
-            results.add(first_offset, [engine.process(part) for part in _split(batch, step)])
+            results.add(first_offset, list(_process(engine, batch, report, shape.chunk_size)))
             first_offset += batch.messages
     if report and options.report:
         from eddyline_worker.report.page import write_page  # its libraries are an extra, and slow to import
@@ -109,12 +111,12 @@ def _inode(status: os.stat_result) -> tuple[int, int] | None:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
-def _start_report(options: Replay, table: Table, engine: Engine) -> ReplayReport | None:
-    if not options.report:
-        return None
-    report = ReplayReport(table.layout.names, Path(options.file).name)
-    engine.on_update = lambda it: report.observe(it.model.name, it.model.monitor, it.values, it.result)
-    return report
+def _process(engine: Engine, batch: Batch, report: ReplayReport | None, chunk_size: int) -> Iterator[Effects]:
+    # The report follows each model chunk by chunk.
+    for part in _split(batch, chunk_size * max(len(engine.models.by_name), 1) if report else None):
+        yield (effects := engine.process(part))
+        if report:
+            report.observe(effects)
 
 
 def _read_ahead(batches: Iterator[Batch], reader: ThreadPoolExecutor) -> Iterator[Batch]:

@@ -8,7 +8,7 @@ from functools import partial
 
 import msgspec
 
-from eddyline_worker.config.settings import Connection, Group, Steer
+from eddyline_worker.config.settings import Connection, Group, OutputTopics, Steer
 from eddyline_worker.engine import names, steering
 from eddyline_worker.errors import EddylineError, UsageError
 from eddyline_worker.inputs.layout import listing
@@ -16,6 +16,7 @@ from eddyline_worker.kafka.client.admin import Admin, connect
 from eddyline_worker.kafka.client.publisher import Publisher
 from eddyline_worker.kafka.client.scan import follow
 from eddyline_worker.kafka.client.topics import ensure_command_topic
+from eddyline_worker.kafka.recovery.orphans import close_orphaned_episodes
 from eddyline_worker.kafka.recovery.read_models import Match, find_model, match_models
 from eddyline_worker.kafka.recovery.repair import drop_unreadable_model
 from eddyline_worker.telemetry.logs import printable
@@ -25,7 +26,9 @@ class StillQueuedError(EddylineError):
     exit_code = 3
 
 
-def steer(action: steering.Action, options: Steer, connection: Connection, group: Group) -> None:
+def steer(
+    action: steering.Action, options: Steer, connection: Connection, group: Group, outputs: OutputTopics
+) -> None:
     admin = connect(connection, group.group)
     matches = match_models(admin, options.model)
     damaged = [match for match in matches if match.damage]
@@ -40,6 +43,8 @@ def steer(action: steering.Action, options: Steer, connection: Connection, group
                 f"reset took effect on {match.model}: it was damaged, and is dropped. Start the workers."
             )
         )
+    if damaged:
+        close_orphaned_episodes(admin, outputs.events_topic, {match.model for match in damaged}.__contains__)
     if sound := [match for match in matches if not match.damage]:
         _report(action, _command(admin, action, sound, options.wait), options.wait)
 

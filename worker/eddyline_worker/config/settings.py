@@ -182,6 +182,26 @@ class Notify(Struct, frozen=True, kw_only=True):
             raise UsageError("--runbook-url must start with http:// or https://")
 
 
+class Explain(Struct, frozen=True, kw_only=True):
+    event_id: Annotated[
+        str, Meta(description="an event's id, from its alert or from `events`", extra=POSITIONAL)
+    ]
+    json: Annotated[bool, Meta(description="print JSON")] = False
+    # A variable or a file that was meant for `replay` must not have its report overwritten.
+    rows: Annotated[
+        str | None, Meta(description="list the affected rows here, as JSON Lines", extra=FLAG_ONLY)
+    ] = None
+    report: Annotated[str | None, Meta(description="write the episode's HTML page here", extra=FLAG_ONLY)] = (
+        None
+    )
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9._-]+/.+/\d+/\d+", self.event_id, re.DOTALL):
+            raise UsageError(
+                "EVENT_ID must look like GROUP/MODEL/EPOCH/NUMBER; `eddyline events` lists the ids"
+            )
+
+
 class Demo(Struct, frozen=True, kw_only=True):
     brokers: Annotated[
         str | None,

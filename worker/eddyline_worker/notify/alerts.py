@@ -42,7 +42,7 @@ class Alerts:
     def apply(self, event: PublishedEvent, is_history: bool = False) -> None:
         """An event may come twice. An episode that ends in history is forgotten, so it pages no one."""
         for alert in list(self._open.get((event.group, event.model), {}).values()):
-            # A model that was damaged begins a new epoch without closing its episodes.
+            # A model whose state was lost may begin a new epoch without having closed its episodes.
             if alert.epoch != event.epoch:
                 self._end(alert, "the model was reset", is_history)
             elif alert.episode == event.episode and event.status != "started":

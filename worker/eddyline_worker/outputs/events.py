@@ -106,6 +106,14 @@ def describe_window(window: Window) -> str:
     return f"{first_day} {first} to {last if first_day == last_day else f'{last_day} {last}'} UTC, {rows}"
 
 
+def describe_outcome(ended: PublishedEvent | None) -> str:
+    return f"{ended.status} at {describe_end(ended.window)}" if ended else "still open"
+
+
+def describe_end(window: Window) -> str:
+    return clock_time(window.end) if window.end else f"row {window.last_seq:,}"
+
+
 def clock_time(moment: datetime | float) -> str:
     moment = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,46 +1,62 @@
-"""The pictures, as SVG images."""
+"""The pictures of whole models, and of an episode's rows in two dimensions."""
 
-import base64
-import io
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from eddyline.arrays import Floats
 from eddyline.cae import Clusterer
-from eddyline_worker.inputs.layout import listing
+from eddyline_worker.outputs.events import clock_time
+from eddyline_worker.report.drawing import (
+    AFTER,
+    BEFORE,
+    COLOURS,
+    DAY,
+    DRIFT,
+    INK,
+    REST,
+    image,
+    is_time,
+    label_x_axis,
+    short,
+)
+from eddyline_worker.report.episode import Episode
 from eddyline_worker.report.history import DRIFTING, THETA, UNNAMED, Timeline
 from eddyline_worker.report.views import Comparison, overview
 
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#8c564b", "#7b52ab", "#9a9a00", "#17becf")
-BEFORE, AFTER, DRIFT, REST, INK = "#0072b2", "#e69f00", "#d62728", "#c9ccd1", "#24292f"
 MOST_MAP_ROWS = 24
 MOST_ARROWS = 40
 
 
-@contextmanager
-def style() -> Iterator[None]:
-    settings = {
-        "svg.fonttype": "none",  # the browser draws the text, so names in any script show
-        "svg.hashsalt": "eddyline",
-        "text.parse_math": False,  # a $ in a name is a dollar
-        "text.usetex": False,
-        "font.size": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-    }
-    with rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
+def episodes_by_field(episodes: list[Episode], fields: list[str]) -> str:
+    """A bar for each episode, in its field's band."""
+    windows = [(episode.started.window, (episode.ended or episode.started).window) for episode in episodes]
+    times = np.array([[at.timestamp() if at else np.nan for at in (a.start, b.end)] for a, b in windows])
+    is_timed = bool(is_time(times).all() and np.ptp(times) >= 10)
+    spans = times / DAY if is_timed else np.array([[a.first_seq, b.last_seq] for a, b in windows], np.float64)
+    spans[[episode.ended is None for episode in episodes], 1] = spans.max()
+    figure = Figure(figsize=(9, 1.1 + 0.26 * len(fields)), layout="constrained")
+    axes = figure.subplots()
+    for severity, colour in (("warning", AFTER), ("critical", DRIFT)):
+        chosen = [
+            i for i, e in enumerate(episodes) if e.started.severity == severity and e.started.field in fields
+        ]
+        bands = [fields.index(episodes[i].started.field) for i in chosen]
+        axes.hlines(bands, spans[chosen, 0], spans[chosen, 1], colors=colour, linewidths=7, alpha=0.35)
+        # A short episode would have no width.
+        axes.plot(
+            spans[chosen, 0], bands, "|", color=colour, markersize=11, markeredgewidth=1.5, label=severity
+        )
+    axes.set_yticks(range(len(fields)), [short(name, 30) or "the stream" for name in fields])
+    axes.set_ylim(len(fields) - 0.4, -0.6)
+    label_x_axis(axes, is_timed)
+    figure.legend(loc="outside upper right", ncols=2)
+    return image(figure)
 
 
 def palette(timeline: Timeline) -> dict[int, str]:
@@ -61,7 +77,7 @@ def network(clusterer: Clusterer, rows: Floats, names: Sequence[str], colours: d
     _dots(axes, nodes[~np.isin(clusters, list(colours))], "#6e7781", "other nodes", size=14)
     _frame(axes, view.labels, points)
     figure.legend(loc="outside right upper")
-    return _image(figure)
+    return image(figure)
 
 
 def timeline_charts(timeline: Timeline, colours: dict[int, str]) -> str:
@@ -76,8 +92,17 @@ def timeline_charts(timeline: Timeline, colours: dict[int, str]) -> str:
         above.set_visible(False)
     _shares(below, timeline, colours)
     below.set(xlim=(0, timeline.rows), xlabel="rows seen by the model")
-    below.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    return _image(figure)
+    below.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    below.xaxis.set_major_formatter(lambda rows, _: _row_and_time(timeline, rows))
+    return image(figure)
+
+
+def _row_and_time(timeline: Timeline, rows: float) -> str:
+    known = is_time(timeline.marks[:, 1])
+    if not known.any():
+        return f"{rows:,.0f}"
+    day, time, _ = clock_time(float(np.interp(rows, *timeline.marks[known].T))).split()
+    return f"{rows:,.0f}\n{day}\n{time[:5]} UTC"
 
 
 def _drift_map(axes: Axes, timeline: Timeline, clusters: list[int]) -> None:
@@ -129,7 +154,7 @@ def before_and_after(comparison: Comparison) -> str:
         axes.set_title(title, loc="left", weight="bold")
     right.set_ylabel("")
     figure.legend(loc="outside lower center", ncols=4)
-    return _image(figure)
+    return image(figure)
 
 
 def _dots(axes: Axes, points: Floats, colour: str, label: str, size: int = 5) -> None:
@@ -148,20 +173,8 @@ def _frame(axes: Axes, labels: tuple[str, str], points: Floats, must_show: Float
     near = points[((points >= low - reach) & (points <= high + reach)).all(axis=1)]
     low, high = np.vstack([near, low]).min(axis=0), np.vstack([near, high]).max(axis=0)
     margin = np.where(high > low, (high - low) * 0.04, np.maximum(np.abs(high) * 0.01, 1))
-    x, y = (_short(label) for label in labels)
+    x, y = (short(label) for label in labels)
     axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]), ylim=(low[1] - margin[1], high[1] + margin[1]))
     axes.set(xlabel=x, ylabel=y)
     if not y:
         axes.set_yticks([])
-
-
-def _short(name: str) -> str:
-    text = listing([name]) if name else ""  # XML cannot hold control characters
-    return text if len(text) <= 40 else f"{text[:19]}…{text[-20:]}"
-
-
-def _image(figure: Figure) -> str:
-    """A data URL. In an <img>, an SVG can neither run scripts nor load anything."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

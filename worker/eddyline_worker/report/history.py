@@ -23,14 +23,17 @@ class Timeline:
         self.bin_rows = chunk_size
         self.rows = self.chunks_tested = 0
         self.totals = np.zeros(BINS)
+        self.marks = np.full((BINS, 2), np.nan)  # a row of each bin, and its time
         self.clusters: dict[int, Floats] = defaultdict(_empty_track)
 
-    def record(self, monitor: Monitor, clusters: Ints) -> int:
+    def record(self, monitor: Monitor, clusters: Ints, times: Floats) -> int:
         """Add the latest rows, and return how many chunks they completed."""
         self.rows = monitor.rows_seen
         while self.rows > BINS * self.bin_rows:
             self._coarsen()
         bins = np.arange(self.rows - len(clusters), self.rows) // self.bin_rows
+        firsts = np.flatnonzero((np.diff(bins, prepend=-1) > 0) & np.isnan(self.marks[bins, 1]))
+        self.marks[bins[firsts]] = np.column_stack([self.rows - len(clusters) + firsts, times[firsts]])
         labelled = clusters >= 0
         self.totals += np.bincount(bins[labelled], minlength=BINS)
         for cluster in np.unique(clusters[labelled]).tolist():
@@ -39,10 +42,10 @@ class Timeline:
         tested = monitor.chunks_tested - self.chunks_tested
         if tested:
             self.chunks_tested = monitor.chunks_tested
-            self._record_test(monitor, int(bins[0]))
+            self._record_test(monitor, slice(bins[0], max(bins[0] + 1, bins[-1])))
         return tested
 
-    def _record_test(self, monitor: Monitor, at: int) -> None:
+    def _record_test(self, monitor: Monitor, at: slice) -> None:
         status = monitor.status()
         figures = [(cluster, theta, drifting) for cluster, _, theta, drifting in status.clusters]
         # An episode keeps the id it started with, which its cluster may have lost since.
@@ -52,15 +55,16 @@ class Timeline:
         """An episode may be over before its chunk is."""
         self._mark([_figures(event)], event.window["last_seq"] // self.bin_rows)
 
-    def _mark(self, figures: list[tuple[int, float, bool]], at: int) -> None:
+    def _mark(self, figures: list[tuple[int, float, bool]], at: int | slice) -> None:
         for cluster, theta, drifting in figures:
             if cluster in self.clusters or len(self.clusters) < MOST_CLUSTERS * (1 + drifting):
                 track = self.clusters[cluster]
                 track[THETA, at] = np.fmax(track[THETA, at], theta)
-                track[DRIFTING, at] = max(track[DRIFTING, at], drifting)
+                track[DRIFTING, at] = np.maximum(track[DRIFTING, at], drifting)
 
     def _coarsen(self) -> None:
         self.bin_rows *= 2
+        self.marks = np.pad(self.marks[::2], ((0, BINS // 2), (0, 0)), constant_values=np.nan)
         self.totals = np.pad(self.totals[::2] + self.totals[1::2], (0, BINS // 2))
         for cluster, track in self.clusters.items():
             merged = _empty_track()
@@ -108,7 +112,7 @@ class Reservoir:
 
     def __init__(self, width: int) -> None:
         self.rows: Floats = np.empty((0, width))
-        self._most = min(SAMPLE_ROWS, SAMPLE_VALUES // width)
+        self._most = min(SAMPLE_ROWS, SAMPLE_VALUES // max(width, 1))
         self._chance = 1.0
         self._random = np.random.default_rng(0)
 

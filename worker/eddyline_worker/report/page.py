@@ -1,21 +1,55 @@
-"""Fills the page's template."""
+"""Fills the page's templates."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from eddyline_worker.report import charts
+from eddyline_worker.outputs.events import describe_end, describe_outcome, describe_window
+from eddyline_worker.report import charts, drawing
+from eddyline_worker.report.episode import Episode
+from eddyline_worker.report.field_charts import field_charts
 from eddyline_worker.report.report import ModelHistory, ReplayReport
+from eddyline_worker.report.summary import MOST_NAMED_MODELS
+
+# Up to this many episodes are simply listed. More get an overview, and the list is folded.
+FEW_EPISODES = 8
+MOST_FIELDS_LISTED = 20
 
 
 def write_page(report: ReplayReport, path: str | Path) -> None:
-    Path(path).write_text(render(report), encoding="utf-8", errors="replace")
+    episodes, fields = list(report.episodes.values()), report.summary.ranked()[:MOST_FIELDS_LISTED]
+    many = report.summary.episodes > FEW_EPISODES
+    drawn = [episode for episode in episodes if episode.trace]
+    if many:
+        ranks = {name: rank for rank, (name, _) in enumerate(report.summary.ranked())}
+        drawn.sort(key=lambda episode: ranks[episode.started.field])
+    with drawing.style():
+        _write(
+            "replay.html",
+            path,
+            title=report.title,
+            report=report,
+            episodes=episodes,
+            drawn=drawn,
+            many=many,
+            fields=fields,
+            most_named=MOST_NAMED_MODELS,
+            overview=charts.episodes_by_field(episodes, [name for name, _ in fields]) if many else None,
+            models=[_model(history, report.names) for history in report.drawn()],
+            left_out=_left_out(report),
+        )
 
 
-def render(report: ReplayReport) -> str:
+def write_episode_page(episode: Episode, path: str | Path) -> None:
+    with drawing.style():
+        _write("explain.html", path, title=episode.started.model, episode=episode)
+
+
+def _write(template: str, path: str | Path, **values: Any) -> None:
     environment = Environment(
-        loader=PackageLoader(__package__, ""),
+        loader=PackageLoader(__package__, "templates"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -23,15 +57,11 @@ def render(report: ReplayReport) -> str:
         finalize=_visible,
     )
     environment.filters |= {"count": "{:,}".format, "number": "{:.5g}".format, "percent": "{:.1%}".format}
-    with charts.style():
-        return environment.get_template("page.html").render(
-            report=report,
-            episodes=[
-                (history, episode) for history in report.drifted for episode in history.episodes.values()
-            ],
-            models=[_model(history, report.names) for history in report.drawn()],
-            before_and_after=charts.before_and_after,
-        )
+    environment.filters |= {"window": describe_window, "end": describe_end, "outcome": describe_outcome}
+    environment.globals |= {"before_and_after": charts.before_and_after, "field_charts": field_charts}
+    Path(path).write_text(
+        environment.get_template(template).render(values), encoding="utf-8", errors="replace"
+    )
 
 
 def _model(history: ModelHistory, names: tuple[str, ...]) -> dict[str, Any]:
@@ -40,13 +70,21 @@ def _model(history: ModelHistory, names: tuple[str, ...]) -> dict[str, Any]:
     model = {"name": history.name, "clusterer": clusterer, "timeline": None, "network": None}
     if history.timeline.clusters:
         model["timeline"] = charts.timeline_charts(history.timeline, colours)
-    if clusterer and len(history.sample.rows):
+    if clusterer and names and len(history.sample.rows):
         model["network"] = charts.network(clusterer, history.sample.rows, names, colours)
-    return model
+    return model | {"clusters": []}
+
+
+def _left_out(report: ReplayReport) -> dict[str, list[str]]:
+    """The names for each reason."""
+    by_reason = defaultdict(list)
+    for name, reason in dict.fromkeys(report.left_out):
+        by_reason[reason].append(name)
+    return by_reason
 
 
 def _visible(value: object) -> object:
     """Spell out control characters, such as those that turn the following text around."""
-    if not isinstance(value, str) or value.isprintable():
+    if not isinstance(value, str) or value.isprintable() or hasattr(value, "__html__"):
         return value
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in value)

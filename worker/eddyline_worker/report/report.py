@@ -2,25 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
+from itertools import count
 
-from eddyline.arrays import Floats
-from eddyline.monitor import Event, Monitor, Result
+import numpy as np
+
+from eddyline.monitor import Event, Monitor
+from eddyline_worker.engine.effects import Effects, ModelUpdate
+from eddyline_worker.engine.models import Model, ModelEvent
 from eddyline_worker.errors import UsageError
+from eddyline_worker.outputs.events import PublishedEvent, as_published, event_message
+from eddyline_worker.report.episode import Episode, Trace, example_table, needed_fields
 from eddyline_worker.report.history import Reservoir, Timeline
-from eddyline_worker.report.views import Comparison, compare
+from eddyline_worker.report.recent import Block, RecentRows, Selection
+from eddyline_worker.report.rows import NewGroup
+from eddyline_worker.report.summary import Summary
+from eddyline_worker.report.views import compare
 
 MOST_MODELS = 10_000  # followed at once; the oldest quiet one makes way
 MOST_DRAWN_MODELS = 6
 MOST_EPISODES = 500
-MOST_DRAWN_EPISODES = 24
-
-
-@dataclass
-class ReportedEpisode:
-    started: Event
-    comparison: Comparison | None
-    ended: Event | None = None
+MOST_EXAMPLE_FIELDS = 12
+# Rows that are followed after an episode's end: at least this many, or half its length.
+_ROWS_AFTER = 1000
 
 
 @dataclass
@@ -28,74 +33,144 @@ class ModelHistory:
     """One model, from its first row to its last."""
 
     name: str
+    epoch: int
+    number: int
     timeline: Timeline
-    episodes: dict[int, ReportedEpisode] = field(default_factory=dict)
+    has_drifted: bool = False
     # Only a model that may be drawn keeps these two, which are large.
     monitor: Monitor | None = None
     sample: Reservoir | None = None
+    followed: dict[Episode, Selection] = field(default_factory=dict)  # those whose traces still take rows
 
     def keep_for_drawing(self, monitor: Monitor, width: int) -> None:
         self.monitor, self.sample = monitor, self.sample or Reservoir(width)
 
 
-class ReplayReport:
-    def __init__(self, layout_names: Sequence[str], title: str) -> None:
-        if not (find_spec("matplotlib") and find_spec("jinja2")):
-            raise UsageError("--report needs an extra: pip install '.[report]'")
-        self.names = tuple(layout_names)
-        self.title = title
-        self.rows = self.models = self.chunks_tested = self.episodes = 0
-        self.first: list[ModelHistory] = []  # drawn if too few models drift
-        self.drifted: list[ModelHistory] = []
-        self._live: dict[str, ModelHistory] = {}
-        self._drawn_episodes = 0
+def require_extra() -> None:
+    if not (find_spec("matplotlib") and find_spec("jinja2")):
+        raise UsageError("--report needs an extra: pip install '.[report]'")
 
-    def observe(self, model: str, monitor: Monitor, values: Floats, result: Result) -> None:
-        """Call after each `monitor.update(values)`, with at most one chunk of rows at a time."""
-        history = self._live.get(model)
-        if history is None or monitor.rows_seen == len(values):  # an expired model starts again
-            history = self._begin(model, monitor, monitor.rows_seen - len(values))
-        self.rows += len(values)
-        self.chunks_tested += history.timeline.record(monitor, result.clusters)
-        for event in result.events:
-            if event.status == "started":
-                history.timeline.record_start(event)
-                self._start_episode(history, monitor, event)
-            elif event.episode in history.episodes:
-                history.episodes[event.episode].ended = event
-        if history.sample is not None:
-            history.sample.add(values)
+
+class ReplayReport:
+    def __init__(self, names: Sequence[str], title: str, left_out: Sequence[tuple[str, str]] = ()) -> None:
+        require_extra()
+        self.names, self.title, self.left_out = tuple(names), title, tuple(left_out)
+        self.rows = self.models = self.chunks_tested = 0
+        self.first: list[ModelHistory] = []  # drawn if too few models drift
+        self.drifted: list[ModelHistory] = []  # the first few
+        self.summary = Summary()
+        self.episodes: dict[tuple[str, int, int], Episode] = {}  # the first ones, and any that is drawn
+        self._live: dict[str, ModelHistory] = {}
+        self._numbers = count()
+        self._recent = RecentRows()
+
+    def observe(self, effects: Effects) -> None:
+        """Call after each batch, which should have about a chunk of rows for each model."""
+        histories = [self._record(update) for update in effects.updates]
+        updated = {
+            (u.model.name, u.model.epoch): (h, u.model)
+            for h, u in zip(histories, effects.updates, strict=True)
+        }
+        for model_event in effects.events:
+            if model_event.event.status != "started" and (episode := self.episodes.get(_key(model_event))):
+                episode.end(_published(model_event))
+        if not histories:
+            return
+        block = Block.of(effects, [history.number for history in histories], self.names)
+        self._recent.add(block, len(self._live))
+        for history, model in updated.values():
+            if history.followed:
+                self._follow(history, model.monitor, block)
+        for model_event in effects.events:
+            if model_event.event.status == "started":
+                self._start_episode(*updated[model_event[:2]], model_event)
+            elif (episode := self.episodes.get(_key(model_event))) and not episode.ended:
+                episode.end(_published(model_event))  # it started in this batch too
 
     def drawn(self) -> list[ModelHistory]:
-        quiet = [history for history in self.first if not history.episodes]
-        return (self.drifted + quiet)[:MOST_DRAWN_MODELS]
+        return (self.drifted + [history for history in self.first if not history.has_drifted])[
+            :MOST_DRAWN_MODELS
+        ]
 
-    def _begin(self, model: str, monitor: Monitor, rows_before: int) -> ModelHistory:
-        if model not in self._live and len(self._live) >= MOST_MODELS:
-            del self._live[next(name for name, history in self._live.items() if not history.episodes)]
-        history = self._live[model] = ModelHistory(model, Timeline(monitor.settings.chunk_size))
+    def _record(self, update: ModelUpdate) -> ModelHistory:
+        model, history = update.model, self._live.get(update.model.name)
+        if history is None or history.epoch != model.epoch:
+            history = self._begin(model, update.first_seq)
+        self.rows += len(update.times)
+        self.chunks_tested += history.timeline.record(model.monitor, update.result.clusters, update.times)
+        if history.sample is not None:
+            history.sample.add(update.values)
+        return history
+
+    def _begin(self, model: Model, rows_before: int) -> ModelHistory:
+        if model.name not in self._live and len(self._live) >= MOST_MODELS:
+            quiet = (name for name, history in self._live.items() if not history.has_drifted)
+            del self._live[next(quiet, next(iter(self._live)))]
+        timeline = Timeline(model.monitor.settings.chunk_size)
+        history = self._live[model.name] = ModelHistory(
+            model.name, model.epoch, next(self._numbers), timeline
+        )
         if rows_before:  # it made way earlier, and has been counted
-            history.timeline.chunks_tested = monitor.chunks_tested
+            timeline.chunks_tested = model.monitor.chunks_tested
         else:
             self.models += 1
         if len(self.first) < MOST_DRAWN_MODELS:
-            history.keep_for_drawing(monitor, len(self.names))
+            history.keep_for_drawing(model.monitor, len(self.names))
             self.first.append(history)
         return history
 
-    def _start_episode(self, history: ModelHistory, monitor: Monitor, event: Event) -> None:
-        self.episodes += 1
-        if self.episodes > MOST_EPISODES:
-            return
-        evidence = monitor.evidence(event)
-        if not history.episodes:
+    def _follow(self, history: ModelHistory, monitor: Monitor, block: Block) -> None:
+        own = np.flatnonzero(block.models == history.number)
+        for episode, selection in list(history.followed.items()):
+            assert episode.trace
+            episode.trace.add(block.rows(own, selection))
+            if episode.ended:
+                first, last = episode.ended.window.first_seq, episode.ended.window.last_seq
+                if monitor.rows_seen > last + max(_ROWS_AFTER, (last - first) // 2):
+                    del history.followed[episode]
+
+    def _start_episode(self, history: ModelHistory, model: Model, model_event: ModelEvent) -> None:
+        episode, event = Episode(_published(model_event)), model_event.event
+        history.timeline.record_start(event)
+        is_drawn = self.summary.add(episode)
+        if is_drawn or len(self.episodes) < MOST_EPISODES:
+            self.episodes[_key(model_event)] = episode
+        if not history.has_drifted and len(self.drifted) < MOST_DRAWN_MODELS:
             self.drifted.append(history)
-            if len(self.drifted) <= MOST_DRAWN_MODELS and history.sample is None:
-                history.keep_for_drawing(monitor, len(self.names))
-                if history.sample is not None and evidence is not None:
+            if history.sample is None:
+                history.keep_for_drawing(model.monitor, len(self.names))
+                if history.sample is not None and (evidence := model.monitor.evidence(event)):
                     history.sample.add(evidence.before)
-        comparison = None
-        if evidence is not None and self._drawn_episodes < MOST_DRAWN_EPISODES:
-            comparison = compare(event, evidence, monitor, self.names)
-            self._drawn_episodes += comparison is not None
-        history.episodes[event.episode] = ReportedEpisode(event, comparison)
+        history.has_drifted = True
+        if is_drawn:
+            self._gather(episode, event, history, model.monitor)
+
+    def _gather(self, episode: Episode, event: Event, history: ModelHistory, monitor: Monitor) -> None:
+        started, evidence = episode.started, monitor.evidence(event)
+        examples = {example: at for example in started.examples if (at := self._recent.find(example))}
+        selection = Selection(needed_fields(started), partial(_shown, monitor))
+        if started.kind == "appeared" and examples and evidence:
+            features = np.concatenate([block.values[place] for block, place in examples.values()])
+            selection = selection._replace(new_group=NewGroup.of(features, evidence.before))
+        episode.trace = Trace(started, self._recent.of_model(history.number, selection))
+        history.followed[episode] = selection
+        watched = [one.name for one in monitor.coverage().fields]
+        first = [name for name in selection.fields if name in watched]
+        columns = selection._replace(fields=list(dict.fromkeys(first + watched))[:MOST_EXAMPLE_FIELDS])
+        episode.examples = example_table(
+            {e: block.rows(place, columns) for e, (block, place) in examples.items()}
+        )
+        if evidence:
+            episode.comparison = compare(event, evidence, monitor, self.names)
+
+
+def _shown(monitor: Monitor, name: str) -> dict[int, str]:
+    return {}
+
+
+def _key(model_event: ModelEvent) -> tuple[str, int, int]:
+    return model_event.model, model_event.epoch, model_event.event.episode
+
+
+def _published(model_event: ModelEvent) -> PublishedEvent:
+    return as_published(event_message("", model_event))

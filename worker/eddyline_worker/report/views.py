@@ -27,7 +27,7 @@ def overview(rows: Floats, names: Sequence[str]) -> View:
     """The features themselves if they fit on a page, and otherwise their principal components."""
     if len(names) <= 2:
         return _features_view(list(range(len(names))), names)
-    centre, scale = _centre_and_scale(rows)
+    centre, scale = centre_and_scale(rows)
     standard = np.nan_to_num((_tame(rows) - centre) / scale).clip(
         -8, 8
     )  # a few wild rows must not set the axes
@@ -72,7 +72,7 @@ def _event_view(event: Event, evidence: Evidence, own: Floats, names: Sequence[s
     """Along the features that the event names, or else along the way that its rows moved."""
     if not evidence.drifted.any():
         return overview(evidence.before, names)
-    centre, scale = _centre_and_scale(evidence.before)
+    centre, scale = centre_and_scale(evidence.before)
     moves = _tame(evidence.offsets[evidence.drifted] / scale)
     if len(names) <= NAMED_AXES_WIDTH:
         named = [names.index(feature["name"]) for feature in event.features]
@@ -99,7 +99,7 @@ def _tame(rows: Floats) -> Floats:
     return rows.clip(-FARTHEST, FARTHEST)
 
 
-def _centre_and_scale(rows: Floats) -> tuple[Floats, Floats]:
+def centre_and_scale(rows: Floats) -> tuple[Floats, Floats]:
     rows = np.where(np.isnan(rows).all(axis=0), 0, _tame(rows))
     low, centre, high = np.nanpercentile(rows, [1, 50, 99], axis=0)
     return centre, np.where(high - low > 1 / FARTHEST, (high - low) / 4, 1)

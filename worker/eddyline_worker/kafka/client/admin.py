@@ -128,6 +128,12 @@ class Admin:
     def stable_ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(topic, partitions, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
 
+    def offsets_at(self, topic: str, partitions: Iterable[int], seconds: float) -> dict[int, int]:
+        """The first offset from this time on. A partition that has none is left out."""
+        spec = OffsetSpec.for_timestamp(max(int(seconds * 1000), 0))
+        offsets = self._offsets(topic, partitions, spec, IsolationLevel.READ_COMMITTED)
+        return {partition: offset for partition, offset in offsets.items() if offset >= 0}
+
     def _offsets(self, topic: str, partitions: Iterable[int], spec: Any, level: Any) -> dict[int, int]:
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}
         with self._asking(f"the offsets of {topic}") as client:

@@ -1,0 +1,56 @@
+"""From an event's id to its records, on a real broker."""
+
+import json
+
+import numpy as np
+import pytest
+
+from eddyline_worker.cli import dispatch
+from testkit.workload import FLAGS
+
+
+@pytest.fixture
+def eddyline(trial, capsys, monkeypatch):
+    """The command in this process, which is quicker than starting one each time."""
+    for name, value in trial.environment.items():
+        monkeypatch.setenv(name, value)
+    return lambda *arguments: (dispatch.main(list(map(str, arguments))), *capsys.readouterr())
+
+
+def test_an_event_leads_to_its_records_its_rows_and_its_page(trial, eddyline, tmp_path):
+    rng = np.random.default_rng(0)
+    small = rng.random(9000) < 0.2
+    hot = small & (np.arange(9000) >= 6000) & (np.arange(9000) < 7000)
+    readings = zip(rng.normal(50 + 30 * small + 6 * hot), rng.normal(200 - 100 * small, 5), strict=True)
+    rows = [
+        {"id": f"r{i}", "pump": {"temp": temp, "flow": flow}, "note": f"\x1b[2Jprivate note {i}"}
+        for i, (temp, flow) in enumerate(readings)
+    ]
+    trial.create().send([rows[i : i + 3] for i in range(0, 9000, 3)])  # three to a message
+    trial.run_until_done(*FLAGS)
+    started, ended = trial.events()
+    assert started["id"] in eddyline("events", "--no-follow")[1]
+
+    code, shown, _ = eddyline("explain", ended["id"], "--report", tmp_path / "page.html")
+    assert code == 0 and started["summary"] in shown and "reverted at 20" in shown and "\x1b" not in shown
+    examples = [rows[int(example["id"][1:])] for example in started["examples"]]
+    assert all(f"private note {row['id'][1:]}\n" in shown for row in examples)
+    page = (tmp_path / "page.html").read_text()
+    assert "<img" in page and f"{examples[0]['pump']['temp']:.10g}" in page and "private" not in page
+
+    listed = [json.loads(line) for line in eddyline("explain", started["id"], "--rows", "-")[1].splitlines()]
+    first, last = ended["window"]["first_seq"], ended["window"]["last_seq"]
+    assert [row["id"] for row in listed] == [f"r{i}" for i in range(first, last + 1) if small[i]]
+    assert all(row["record"]["id"] == row["id"] for row in listed)
+
+    trial.delete_records(trial.ends())
+    code, shown, errors = eddyline("explain", started["id"], "--json", "--rows", tmp_path / "rows")
+    assert {example["problem"] for example in json.loads(shown)["examples"]} == {
+        "it is no longer on the topic"
+    }
+    assert f"{last - first + 1:,} of the episode's rows are no longer in Kafka" in errors
+
+    code, _, errors = eddyline("explain", f"{trial.group}/{trial.topic}/0/99")
+    assert code == 1 and "has no event" in errors
+    code, _, errors = eddyline("explain", "17")
+    assert code == 2 and "GROUP/MODEL/EPOCH/NUMBER" in errors
