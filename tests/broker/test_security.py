@@ -9,7 +9,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from confluent_kafka import admin as acl
 
-from testkit.trial import DUMMY_AWS, Trial, wait_for
+from testkit.broker import free_port
+from testkit.events import event_of_first_release
+from testkit.trial import DUMMY_AWS, EDDYLINE, Trial, Worker, wait_for
 from testkit.workload import FLAGS, Workload, check
 
 PASSWORD = "correct-horse-battery"
@@ -75,6 +77,26 @@ def test_each_missing_right_is_named_and_those_listed_are_enough(trial):
     wait_for(lambda: trial.inspect(trial.topic)["pinned"], "the pin to show")
     assert "librdkafka" in worker.log and PASSWORD not in worker.log + worker.get("/metrics")[1]
     assert check(workload)[0]
+
+
+def test_notify_and_explain_need_only_the_rights_that_they_list(trial):
+    event = event_of_first_release(trial.group, "k", topic=trial.topic)
+    event["examples"] = [{"partition": 0, "offset": 0, "id": None}]
+    trial.create().send([{"note": "for those who may read it"}])
+    trial.create(topic=trial.events_topic).send([event], topic=trial.events_topic)
+    state = f"{trial.group}.{trial.events_topic}.alerts"
+    grant(trial, TOPIC, trial.events_topic, "READ")
+    grant(trial, TOPIC, state, "READ", "WRITE", "CREATE")
+    command = [*EDDYLINE, "notify", "--alertmanager", f"http://127.0.0.1:{free_port()}"]
+    trial.workers.append(notifier := Worker(command, trial.environment, trial.folder / "log"))
+
+    refused = trial.eddyline("explain", event["id"])
+    assert event["summary"] in refused.stdout and "may read it" not in refused.stdout
+    assert refused.returncode == 1 and "no permission for a topic" in refused.stderr
+    grant(trial, TOPIC, trial.topic, "READ")
+    assert "for those who may read it" in trial.succeeds("explain", event["id"])
+    notifier.wait_until(lambda: notifier.get("/readyz")[1].startswith("alertmanager:"), "its first round")
+    assert len(list(trial.messages(state))) == 2  # the alert and the position
 
 
 def test_a_wrong_password_gets_one_line_without_it(trial):

@@ -17,6 +17,7 @@ from eddyline_worker.notify import alertmanager as client
 from eddyline_worker.notify.alerts import RESOLVED_SECONDS, Alerts
 from eddyline_worker.outputs.events import as_published
 from eddyline_worker.telemetry.gauges import MOST_EPISODES
+from testkit.events import event_of_first_release as event
 from testkit.tools import program
 from testkit.trial import EDDYLINE, Worker, wait_for
 from tests.deploy.alerting import MANUAL, Alertmanager
@@ -32,17 +33,6 @@ def start_notifier(trial, alertmanager):
     command = [*EDDYLINE, "notify", "--alertmanager", alertmanager.url.replace("//", "//me:hunter22@")]
     trial.workers.append(Worker(command, trial.environment, trial.folder / f"log-{len(trial.workers)}"))
     return trial.workers[-1]
-
-
-def event(group, key, status="started", epoch=0):
-    """As release 0.1.0 wrote it, with no severity, clusters or segment."""
-    return {
-        "id": f"{group}/t/key/{key}/{epoch}/{int(status != 'started')}",
-        **{"group": group, "model": f"t/key/{key}", "epoch": epoch, "episode": 0, "cluster": 2},
-        **{"kind": "shifted", "status": status, "summary": f"{key} rose"},
-        "features": [{"name": key, "before": 1, "after": 2, "shift_sd": 3}],
-        "window": {"first_seq": 0, "last_seq": 9, "start": None, "end": None},
-    }
 
 
 def test_a_fault_on_fifty_machines_is_one_notification_and_a_silenced_one_gives_none(trial, alertmanager):

@@ -1,22 +1,23 @@
 """Settings, errors and replay, through the command line."""
 
 import gc
+import io
 import json
 import re
 import shlex
 import signal
 import subprocess
 import weakref
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from eddyline_worker.cli import dispatch
+from eddyline_worker.cli import dispatch, steer
 from eddyline_worker.config import loading, secrets
 from eddyline_worker.config.settings import Connection, ModelShape, Service, flag
-from eddyline_worker.errors import TryLaterError
+from eddyline_worker.errors import EddylineError, TryLaterError
 from eddyline_worker.kafka.client import admin
 from eddyline_worker.kafka.client.clients import Clients
 from eddyline_worker.telemetry import logs
@@ -187,6 +188,16 @@ def test_the_memory_limit_is_the_least_that_applies(tmp_path, cgroup, files, lim
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert memory_limit(tmp_path) == limit
+
+
+@pytest.mark.parametrize(("typed", "goes_on"), [("y\n", True), ("\n", False), ("", False)])
+def test_reset_asks_before_it_drops_several_models(monkeypatch, capsys, typed, goes_on):
+    terminal = io.StringIO(typed)
+    terminal.isatty = lambda: True
+    monkeypatch.setattr("sys.stdin", terminal)
+    with nullcontext() if goes_on else pytest.raises(EddylineError, match="nothing was reset"):
+        steer._confirm_reset(["t/key/a", "t/key/b"])
+    assert "2 models have learned: t/key/a, t/key/b" in capsys.readouterr().err
 
 
 def test_a_misspelt_variable_is_refused(eddyline, monkeypatch):

@@ -7,7 +7,7 @@ from confluent_kafka import KafkaError, TopicPartition
 
 from eddyline_worker.kafka.client.admin import Admin, same_topic
 from eddyline_worker.kafka.client.clients import close_soon, raise_if_permanent
-from eddyline_worker.kafka.client.scan import offset_of
+from eddyline_worker.kafka.client.scan import consume, offset_of
 from eddyline_worker.notify.store import Position
 from eddyline_worker.outputs.events import PublishedEvent, decode_event
 from eddyline_worker.telemetry.logs import log_throttled
@@ -35,7 +35,7 @@ class EventFeed:
         return all(self.position.offsets.get(partition, 0) >= end for partition, end in ends.items())
 
     def poll(self) -> Iterator[PublishedEvent]:
-        for message in self._consumer.consume(10_000, 0.2):
+        for message in consume(self._consumer, 10_000, 0.2):
             partition, error = message.partition() or 0, message.error()
             if error and error.code() != KafkaError._PARTITION_EOF:
                 raise_if_permanent(error, self._topic)

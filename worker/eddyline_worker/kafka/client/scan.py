@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.clients import Clients, closing_soon, raise_if_permanent, tidy
@@ -14,6 +14,15 @@ _SILENT_SECONDS = 30  # longer than any transaction of ours stays open
 
 def offset_of(message: Message) -> int:
     return message.offset() or 0
+
+
+def consume(consumer: Consumer, most: int, seconds: float) -> list[Message]:
+    """librdkafka looks up the group even for a reader that never joins it, and so needs no right to it."""
+    return [
+        message
+        for message in consumer.consume(most, seconds)
+        if not (error := message.error()) or error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED
+    ]
 
 
 def scan(
@@ -29,7 +38,7 @@ def scan(
         heard_at = time.monotonic()
         while unread:
             beat()
-            messages = consumer.consume(100, 0.01)
+            messages = consume(consumer, 100, 0.01)
             for message in messages:
                 error, partition = message.error(), message.partition() or 0
                 if error and error.code() != KafkaError._PARTITION_EOF:
@@ -54,7 +63,7 @@ def follow(
     with closing_soon(clients.consumer(auto_offset_reset="earliest")) as consumer:
         consumer.assign([TopicPartition(topic, partition, offset) for partition, offset in offsets.items()])
         while time.monotonic() < deadline:
-            for message in consumer.consume(1000, 0.1):
+            for message in consume(consumer, 1000, 0.1):
                 if error := message.error():
                     raise_if_permanent(error, topic)
                 else:
