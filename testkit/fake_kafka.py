@@ -20,7 +20,7 @@ from eddyline_worker.kafka.reading.merge import Messages
 from eddyline_worker.kafka.recovery import restore, snapshot_topic
 
 SNAPSHOTS = "g.t.snapshots"
-LAYOUT = Layout(fields=(Field(("features",), 3),), bare=True)
+LAYOUT = Layout(fields=(Field(("features",), 3),))
 
 
 def error(code, retriable=False):

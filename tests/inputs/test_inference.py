@@ -3,9 +3,9 @@ import random
 import msgspec
 import numpy as np
 import pytest
+from eddyline_worker.inputs.infer import SAMPLE_SIZE, infer_layout
 
 from eddyline_worker.config.input_settings import InputSettings
-from eddyline_worker.inputs.infer import SAMPLE_SIZE, infer_layout
 from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_FEATURES
 from testkit.messages import NO_REGISTRY, layout_of, message, messages, noise, why_waiting

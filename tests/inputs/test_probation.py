@@ -1,9 +1,9 @@
 """When a hardly used layout gives way."""
 
 import pytest
+from eddyline_worker.inputs.probation import Probation
 
 from eddyline_worker.config.input_settings import InputSettings
-from eddyline_worker.inputs.probation import Probation
 from testkit.messages import NO_REGISTRY, decoder_for, messages, noise
 
 SMOKE = [{"a": a, "test": b} for a, b in noise(3, 2)]

@@ -30,7 +30,9 @@ _STEER = (s.Steer, *_LIVE, s.OutputTopics)
 COMMANDS = {
     "demo": Subcommand("demo:demo", "watch a planted drift being found, with no set-up", (s.Demo,)),
     "run": Subcommand(
-        "run:run", "run the worker", (*_LIVE, s.Service, s.OutputTopics, *_MODELS, RegistrySettings)
+        "run:run",
+        "run the worker",
+        (*_LIVE, s.Service, s.OutputTopics, *_MODELS, RegistrySettings, FileSettings),
     ),
     "replay": Subcommand(
         "replay:replay", "run the same models on a file", (s.Replay, s.Group, *_MODELS, FileSettings)

@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,15 +14,17 @@ from typing import TextIO
 import msgspec
 import numpy as np
 
-from eddyline_worker.config.input_settings import FileSettings, InputSettings
+from eddyline_worker.config.input_settings import FileSettings, InputSettings, RegistrySettings
 from eddyline_worker.config.settings import Group, ModelPolicy, ModelShape, Replay, check_models
 from eddyline_worker.engine.effects import Effects
 from eddyline_worker.engine.engine import Engine
 from eddyline_worker.engine.models import Models
-from eddyline_worker.engine.monitors import monitor_maker
+from eddyline_worker.engine.monitors import fitted_to_reference, monitor_maker
 from eddyline_worker.errors import EddylineError, UsageError
-from eddyline_worker.inputs.batch import Batch, Reject
+from eddyline_worker.inputs.batch import Batch, Message, Reject
 from eddyline_worker.inputs.files import open_table
+from eddyline_worker.inputs.inference.infer import infer_layout
+from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.outputs.assignments import encode_assignments
 from eddyline_worker.outputs.events import describe_event, event_message
 from eddyline_worker.report import ReplayReport
@@ -40,16 +42,21 @@ def replay(
     files: FileSettings,
 ) -> None:
     check_models(shape, policy)
-    if shape.model_per == "key" and not files.key_field:
+    if shape.model_per == "key" and not inputs.key_field:
         raise UsageError("--model-per key needs --key-field, to say which column is the key")
     _check_paths(options, policy)
+
+    def infer(sample: Sequence[Message]) -> Layout:
+        layout = infer_layout(sample, inputs, RegistrySettings(), shape.model_per, more_may_come=False)
+        return fitted_to_reference(layout, policy, inputs, files)
+
     with ExitStack() as stack:
-        table = stack.enter_context(open_table(options.file, inputs, files))
+        table = stack.enter_context(open_table(options.file, inputs, files, infer))
         log.info("%s", table.layout.describe())
         topic = options.topic or (
             "features" if options.file == "-" else Path(options.file).name.split(".")[0]
         )
-        new_monitor = monitor_maker(shape, policy, table.layout)
+        new_monitor = monitor_maker(shape, policy, table.layout, inputs, files)
         engine = Engine(topic, 0, shape.model_per, policy, Models(), new_monitor)
         report = (
             ReplayReport(table.layout.names, Path(options.file).name, table.layout.left_out)
@@ -88,6 +95,12 @@ def _check_paths(options: Replay, policy: ModelPolicy) -> None:
     for path in written:
         if not path.parent.is_dir():
             raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+        is_inside = any(
+            it and Path(it).resolve() in path.resolve().parents
+            for it in (options.file, policy.reference_file)
+        )
+        if is_inside:
+            raise UsageError(f"{path} is in a folder that is read, where it would be taken for data")
         if _identity(str(path)) in taken - {None}:
             raise UsageError(f"{path} is also an input or another output, and would be overwritten")
         taken.add(_identity(str(path)))

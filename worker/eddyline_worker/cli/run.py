@@ -5,7 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from eddyline_worker.cli.warm_up import compile_kernels
-from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
+from eddyline_worker.config.input_settings import FileSettings, InputSettings, RegistrySettings
 from eddyline_worker.config.settings import (
     Connection,
     Group,
@@ -40,9 +40,10 @@ def run(
     policy: ModelPolicy,
     inputs: InputSettings,
     registry: RegistrySettings,
+    files: FileSettings,
 ) -> None:
     check_models(shape, policy)
-    job, heartbeat = Job(group.group, service, outputs, shape, policy, inputs, registry), Heartbeat()
+    job, heartbeat = Job(group.group, service, outputs, shape, policy, inputs, registry, files), Heartbeat()
     metrics = Metrics(job.group, service.topic, Health(heartbeat), service.metrics_keys)
     if service.metrics_port:
         endpoints.serve(service.metrics_host, service.metrics_port, metrics.registry, metrics.health)

@@ -8,12 +8,13 @@ from eddyline_worker.errors import UsageError
 
 
 class Condition(NamedTuple):
-    """`field=a|b`, or `field!=a|b`."""
+    """`field=a|b`, or `field!=a|b`. `header:name` in place of the field tests a Kafka header."""
 
     field: str
     texts: frozenset[str]
     numbers: frozenset[float]  # the texts that are numbers, so that 7 matches 7.0
     negated: bool
+    on_header: bool
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -26,7 +27,8 @@ class Condition(NamedTuple):
         for choice in texts:
             with suppress(ValueError):
                 numbers.add(int(choice) if choice.isdigit() else float(choice))
-        return cls(field, texts, frozenset(numbers), operator == "!=")
+        name = field.removeprefix("header:")
+        return cls(name, texts, frozenset(numbers), operator == "!=", name != field)
 
     def passes(self, value: object) -> bool:
         return self._equals(value) != self.negated
@@ -35,7 +37,8 @@ class Condition(NamedTuple):
         if value is None:
             return "null" in self.texts
         if isinstance(value, bool):
-            return str(value).lower() in self.texts
+            return not self.texts.isdisjoint((str(value), str(value).lower(), str(value).upper()))
         if isinstance(value, int | float):
             return value in self.numbers
-        return str(value) in self.texts
+        text = value.decode(errors="replace") if isinstance(value, bytes) else value
+        return isinstance(text, str) and text in self.texts

@@ -237,8 +237,8 @@ class Recover(Struct, frozen=True, kw_only=True):
 def check_models(shape: ModelShape, policy: ModelPolicy) -> None:
     if policy.expire_seconds and shape.model_per != "key":
         raise UsageError("--expire-seconds needs --model-per key")
-    if policy.reference_file and not Path(policy.reference_file).is_file():
-        raise UsageError(f"--reference-file {policy.reference_file} is not a file")
+    if policy.reference_file and not Path(policy.reference_file).exists():
+        raise UsageError(f"--reference-file {policy.reference_file} does not exist")
 
 
 def flag(name: str) -> str:

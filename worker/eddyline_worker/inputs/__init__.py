@@ -1,1 +1,1 @@
-"""From messages and files to rows of numbers."""
+"""From messages and files to typed batches, in three stages: formats, envelopes and fields."""

@@ -39,6 +39,12 @@ class Message(Protocol):
 
     def headers(self) -> object: ...
 
+    def topic(self) -> str | None: ...
+
+    def partition(self) -> int | None: ...
+
+    def timestamp(self) -> tuple[int, int]: ...
+
 
 def headers_of(message: Message) -> Headers:
     """The headers, less any whose name is not UTF-8. Always read a message's headers through this.
@@ -59,17 +65,18 @@ def headers_of(message: Message) -> Headers:
 class Payload(NamedTuple):
     """A row of a file, standing in for a Kafka message."""
 
-    key_bytes: bytes | None
     data: bytes
-
-    def key(self) -> bytes | None:
-        return self.key_bytes
 
     def value(self) -> bytes:
         return self.data
 
-    def headers(self) -> None:
+    def key(self) -> None:
         return None
+
+    headers = topic = partition = key
+
+    def timestamp(self) -> tuple[int, int]:
+        return 0, 0
 
 
 class BadInput(Exception):
@@ -135,12 +142,15 @@ class Batch:
     def __len__(self) -> int:
         return len(self.sources)
 
-    def locate(self, partitions: Ints, offsets: Ints, timestamps: Floats, keys: list[bytes | None]) -> None:
-        """Take each message's place in Kafka. Its timestamp stands in where a row has no time field."""
+    def locate(
+        self, partitions: Ints, offsets: Ints, timestamps: Floats, keys: list[bytes | None] | None
+    ) -> None:
+        """Take each message's place in Kafka, and its key if given. Its timestamp fills in for a time field."""
         sources = self.sources
         self.partitions, self.offsets = partitions[sources], offsets[sources]
         self.times = np.where(np.isnan(self.times), timestamps[sources], self.times)
-        self.keys = keys if np.array_equal(sources, np.arange(len(keys))) else pick(keys, sources)
+        if keys is not None:
+            self.keys = keys if np.array_equal(sources, np.arange(len(keys))) else pick(keys, sources)
 
     def take(self, chosen: Ints) -> Self:
         """Only these rows, with the same rejects and skips."""

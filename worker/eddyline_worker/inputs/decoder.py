@@ -1,23 +1,29 @@
-"""Decodes a batch of messages: quickly where it can, and carefully where it must."""
+"""Decodes a batch of messages: with a fast reader where it can, and with the reference where it must."""
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import compress
-from typing import Any
 
 import numpy as np
 
-from eddyline.arrays import Mask
+from eddyline.arrays import Ints, Mask
+from eddyline.table import Others
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import SchemaAccessError, UsageError
-from eddyline_worker.inputs.batch import Batch, Message, RecordId
-from eddyline_worker.inputs.careful import CarefulReader, Findings, Vector
+from eddyline_worker.inputs.batch import Batch, Message
+from eddyline_worker.inputs.envelopes.steps import open_envelope
+from eddyline_worker.inputs.fast.dispatch import FastReader
+from eddyline_worker.inputs.fields.columns import Part, column_of, merged
+from eddyline_worker.inputs.fields.reference import ReferenceReader
+from eddyline_worker.inputs.fields.roles import Roles
+from eddyline_worker.inputs.formats.documents import DocumentReader
 from eddyline_worker.inputs.layout import Layout
-from eddyline_worker.inputs.limits import MAX_ID_LENGTH, MAX_MESSAGE_BYTES
-from eddyline_worker.inputs.quick import Columns, JsonReader, read_base64, read_float32
-from eddyline_worker.inputs.values import INT64, as_id, as_seconds
+from eddyline_worker.inputs.limits import MAX_REPEATED_KEY_BYTES
+from eddyline_worker.inputs.records import Record
+
+_MOST_NEW_COLUMNS = 256  # in one batch, where each costs a value in every row
+
+MessagesAt = Callable[[list[int]], Sequence[Message]]
 
 
 class Decoder:
@@ -26,119 +32,101 @@ class Decoder:
     def __init__(self, layout: Layout, settings: InputSettings, registry: RegistrySettings) -> None:
         if layout.needs_registry and registry.registry_url is None:
             raise UsageError("this topic's messages carry Schema Registry ids, so --registry-url is needed")
-        self.layout = layout
-        self._settings = settings
-        self._careful = CarefulReader(layout, settings, registry)
-        self._json: JsonReader | None = None
-        if settings.format == "json" and not (layout.needs_registry or settings.rows_field):
-            with suppress(ValueError):  # such as a field name with a quote in it
-                self._json = JsonReader(layout)
+        self.layout, self.roles = layout, Roles(layout, settings)
+        self._documents = DocumentReader(settings, registry, layout)
+        self._fast = FastReader(self.roles, self._documents)
+        self._known = self._columns = tuple(dict.fromkeys(map(column_of, self.roles.watched.values())))
+
+    def records(self, message: Message) -> list[Record]:
+        """A message's records as plain values, by row number. Raises BadInput if it cannot be read."""
+        return open_envelope(self._documents.read(message), self.layout.envelope)[0]
 
     def decode(self, messages: Sequence[Message], most_rows: float = math.inf) -> Batch:
         """Never raises on bad data. Raises TryLaterError while a Schema Registry is away.
 
-        It stops early, after the message that takes the carefully read rows to `most_rows`.
+        It may stop early: after the message that takes the rows to `most_rows`, or that brings too many
+        new fields.
         """
-        columns = self.read_quickly([message.value() for message in messages])
-        complete = partial(self.complete, columns, len(messages), partial(_at, messages), most_rows)
+        parts, count = self._fast.read(messages, most_rows)
+        complete = partial(self.complete, parts, count, lambda at: [messages[i] for i in at], most_rows)
         try:
             return complete()
         except SchemaAccessError:
-            if not self._careful.documents.prove_access(messages):
+            if self._documents.registry is None or not self._documents.registry.prove_access(messages):
                 raise
             return complete()
 
-    def read_quickly(self, payloads: Sequence[Any]) -> Columns | None:
-        if self._settings.format == "float32":
-            return read_float32(payloads, self.layout.width)
-        if self._settings.format == "base64" and self.layout.bare:
-            return read_base64(payloads, self.layout.width)
-        if self._json is None:
-            return None
-        if max(map(len, filter(None, payloads)), default=0) > MAX_MESSAGE_BYTES:
-            payloads = [data if len(data or b"") <= MAX_MESSAGE_BYTES else None for data in payloads]
-        return self._json.read(payloads)
-
     def complete(
-        self,
-        columns: Columns | None,
-        count: int,
-        messages_at: Callable[[list[int]], Sequence[Message]],
-        most_rows: float = math.inf,
+        self, parts: Sequence[Part], count: int, messages_at: MessagesAt, most_rows: float = math.inf
     ) -> Batch:
-        """Keep the sound rows of a quick reading of `count` messages, and read all the others carefully."""
-        if columns is None:
-            columns = Columns(np.empty(0, np.int64), np.empty((0, self.layout.width)))
-        findings = Findings()
-        columns = _select(columns, self._sound(columns))
-        if len(columns.sources) < count:
-            rest = np.delete(np.arange(count), columns.sources).tolist()
-            for source, message in zip(rest, messages_at(rest), strict=True):
-                self._careful.read(message, source, findings)
-                if len(findings.vectors) + len(findings.rejects) >= most_rows:
-                    count, columns = source + 1, _select(columns, columns.sources < source)
-                    break
-        if self._careful.filters:
-            wanted = self._wanted(columns)
-            findings.skipped.update(["filtered"] * int((~wanted).sum()))
-            columns = _select(columns, wanted)
-        batch = self._as_batch(columns, count)
-        if findings.vectors:
-            batch = _merged(batch, findings.vectors)
-        batch.rejects, batch.skipped = findings.rejects, findings.skipped
+        """Keep the messages that fast readers found sound, and give all the others to the reference."""
+        found = [self._sound(part, messages_at) for part in parts]
+        rows = np.zeros(count, np.int64)
+        for batch, _ in found:
+            rows += np.bincount(batch.sources, minlength=count)[:count]
+        earlier = np.cumsum(rows)
+        count = min(count, 1 + int(np.searchsorted(earlier, most_rows)))
+        rest = np.flatnonzero(rows[:count] == 0).tolist()
+        reference = ReferenceReader(self.roles, self._documents)
+        for source, message in zip(rest, messages_at(rest) if rest else (), strict=True):
+            reference.read(message, source)
+            is_wide = reference.columns > len(self._known) + _MOST_NEW_COLUMNS
+            if is_wide or earlier[source] + len(reference.sources) + len(reference.rejects) >= most_rows:
+                count = source + 1
+                break
+        batches = [reference.part().batch(self.roles)] if reference.sources else []
+        for batch, wanted in found:
+            taken = batch.sources < count
+            reference.skipped["filtered"] += int((taken & ~wanted).sum())
+            batches.append(_select(batch, taken & wanted))
+        batch = merged([batch for batch in batches if len(batch)], self.roles.width)
+        batch.messages, batch.rejects, batch.skipped = count, reference.rejects, +reference.skipped
+        batch.others = self._in_order(batch.others)
         return batch
 
-    def _sound(self, columns: Columns) -> Mask:
-        finite = np.isfinite(columns.values)
-        if finite.all():
-            return np.ones(len(finite), bool)
-        if self._settings.missing == "reject":
-            return np.asarray(finite.all(axis=1))
-        return np.asarray(finite.any(axis=1) & ~np.isinf(columns.values).any(axis=1))
+    def _sound(self, part: Part, messages_at: MessagesAt) -> tuple[Batch, Mask]:
+        """The rows of the messages that have no fault, and which of those rows pass the filter."""
+        batch, wanted = part.batch(self.roles), part.passes(self.roles)
+        finite = np.isfinite(batch.values)
+        if not self.roles.width:
+            counted = [column not in self._counts() for column in batch.others.columns]
+            sound = np.isfinite(batch.others.values[:, counted]).any(axis=1)
+        elif finite.all() or self.roles.settings.missing == "reject":
+            sound = finite.all(axis=1)
+        else:
+            sound = finite[:, self.roles.required].any(axis=1) & ~np.isinf(batch.values).any(axis=1)
+        faulty = batch.sources[wanted & ~sound]
+        if part.rows:
+            faulty = np.concatenate([faulty, self._with_long_keys(batch, messages_at)])
+        kept = ~np.isin(batch.sources, faulty)
+        return _select(batch, kept), wanted[kept]
 
-    def _wanted(self, columns: Columns) -> Mask:
-        wanted = np.ones(len(columns.sources), bool)
-        for path, condition in self._careful.filters:
-            wanted &= np.fromiter(map(condition.passes, columns.other(path)), bool, len(wanted))
-        return wanted
+    def _counts(self) -> set[object]:
+        return {column_of(role) for role in self.roles.watched.values() if role.field.kind == "count"}
 
-    def _as_batch(self, columns: Columns, count: int) -> Batch:
-        batch = Batch.of(columns.values, columns.sources, count)
-        if self.layout.id_path:
-            batch.ids = _as_ids(columns.other(self.layout.id_path))
-        if self.layout.time_path:
-            batch.times = np.fromiter(map(as_seconds, columns.other(self.layout.time_path)), np.float64)
-        return batch
+    def _with_long_keys(self, batch: Batch, messages_at: MessagesAt) -> Ints:
+        sources, owners = np.unique(batch.sources, return_inverse=True)
+        keys = (
+            batch.keys
+            if self.roles.key_path
+            else [message.key() for message in messages_at(sources.tolist())]
+        )
+        sizes = np.array([len(key or b"") for key in keys], np.int64)
+        totals = np.bincount(owners, sizes if self.roles.key_path else sizes[owners], len(sources))
+        return sources[totals > MAX_REPEATED_KEY_BYTES]
 
-
-def _at(messages: Sequence[Message], places: list[int]) -> list[Message]:
-    return [messages[place] for place in places]
-
-
-def _select(columns: Columns, keep: Mask) -> Columns:
-    if keep.all():
-        return columns
-    flags = keep.tolist()
-    others = {path: list(compress(values, flags)) for path, values in columns.others.items()}
-    return Columns(columns.sources[keep], columns.values[keep], others)
-
-
-def _as_ids(values: list[Any]) -> list[RecordId]:
-    """The same as `as_id` on each value, without a call per value when none needs a change."""
-    if values == [None] * len(values):
-        return values
-    types = set(map(type, values))
-    short_texts = types == {str} and max(map(len, values)) <= MAX_ID_LENGTH
-    small_numbers = types == {int} and min(values) in INT64 and max(values) in INT64
-    return values if short_texts or small_numbers else list(map(as_id, values))
+    def _in_order(self, others: Others) -> Others:
+        """The layout's columns, then any others that have a value, by name."""
+        known = set(self._known)
+        new = [
+            c
+            for place, c in enumerate(others.columns)
+            if c not in known and np.isfinite(others.values[:, place]).any()
+        ]
+        columns = (*self._known, *sorted(new))
+        columns = self._columns = self._columns if columns == self._columns else columns
+        return Others(columns, others.under(columns), others.texts)
 
 
-def _merged(quick: Batch, vectors: list[Vector]) -> Batch:
-    """Put carefully read vectors in their places among the quick ones."""
-    sources, rows, values, ids, times = zip(*vectors, strict=True)
-    batch = Batch.of(
-        np.concatenate([quick.values, values]), np.concatenate([quick.sources, sources]), quick.messages
-    )
-    batch.rows, batch.ids = [*quick.rows, *rows], [*quick.ids, *ids]
-    batch.times = np.concatenate([quick.times, times])
-    return batch.take(np.argsort(batch.sources, kind="stable")) if len(quick) else batch
+def _select(batch: Batch, keep: Mask) -> Batch:
+    return batch if keep.all() else batch.take(np.flatnonzero(keep))

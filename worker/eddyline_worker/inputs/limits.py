@@ -11,3 +11,7 @@ MAX_KEY_BYTES = 32 << 10  # a longer key could make an assignment too large to p
 MAX_ROWS = 100_000
 MAX_VALUES = 4_000_000  # rows times features, or times the fields that each row inherits
 MAX_REPEATED_KEY_BYTES = 32 << 20  # rows times the key's length, since each assignment repeats the key
+
+MAX_WATCHED = 512  # fields of a layout that are not features
+MAX_UNKNOWN = 64  # fields of one message that the layout does not know
+MAX_STEPS = 64  # of an envelope

@@ -1,13 +1,13 @@
-"""What a single value means as a feature, an id or a time."""
+"""What a single value means as a number, an id, a key or a time."""
 
 import math
 from contextlib import suppress
-from datetime import UTC, date, datetime
-from decimal import Decimal
+from datetime import UTC, datetime
 
 from eddyline_worker.inputs.batch import RecordId
-from eddyline_worker.inputs.documents import unpack_base64, unpack_float32
+from eddyline_worker.inputs.layout import Field
 from eddyline_worker.inputs.limits import MAX_ID_LENGTH
+from eddyline_worker.inputs.numerals import is_missing, parse_numeral
 
 INT64 = range(-(2**63), 2**63)
 
@@ -15,23 +15,44 @@ INT64 = range(-(2**63), 2**63)
 LATEST_SECONDS = 1e11
 
 
-def as_number(value: object) -> float | None:
-    """NaN for a missing value, and None for anything else that is not a number, such as true or "1.5"."""
+class Moment(int):
+    """A whole number that its schema calls a date or a time."""
+
+    seconds: float  # in one unit
+
+
+_UNITS = {"date": 86_400, "micro": 1e-6, "nano": 1e-9, "time": 1e-3}
+MOMENTS = {word: type("Moment", (Moment,), {"seconds": seconds}) for word, seconds in _UNITS.items()}
+
+
+def time_unit(type_name: object) -> str | None:
+    """The key in MOMENTS for an Avro logical type, or for a type of Kafka Connect or Debezium."""
+    name = str(type_name).rpartition(".")[2].lower()
+    return next((word for word in _UNITS if word in name), None) if "time" in name or name == "date" else None
+
+
+def scaled(unscaled: bytes, scale: int) -> float:
+    """A decimal as Avro and Kafka Connect write it."""
+    if len(unscaled) > 1000:
+        return math.inf
+    return float(f"{int.from_bytes(unscaled, 'big', signed=True)}e{-scale}")
+
+
+def as_number(value: object, field: Field | None = None) -> float | None:
+    """NaN for a missing value, and None for anything else that is no number. Text needs its field."""
     if value is None:
         return math.nan
-    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+    if isinstance(value, str) and field is not None:
+        parsed = parse_numeral(value, field.decimal)
+        return (
+            parsed[0] if parsed and parsed[1] in ("", field.unit) else math.nan if is_missing(value) else None
+        )
+    if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     try:
         return float(value)
     except OverflowError:
         return math.inf
-
-
-def unpacked(value: object, base64: bool) -> object:
-    """An array in place of packed float32: Avro bytes, or text when the format is base64."""
-    if isinstance(value, bytes):
-        return unpack_float32(value)
-    return unpack_base64(value) if base64 and isinstance(value, str) else value
 
 
 def as_id(value: object) -> RecordId:
@@ -46,26 +67,30 @@ def as_id(value: object) -> RecordId:
 
 def as_key(value: object) -> bytes | None:
     """The Kafka key that a field stands for."""
-    return None if value is None else str(value).encode(errors="replace")
+    if value is None or isinstance(value, list | dict):
+        return None
+    return value if isinstance(value, bytes) else str(value).encode(errors="replace")
 
 
 def as_seconds(value: object) -> float:
     """Seconds since 1970 from ISO 8601, or from a count of s, ms, µs or ns. NaN if it is neither."""
     if isinstance(value, str):
-        value = _parse_time(value.strip())
-    if isinstance(value, date):
-        moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        # Numbers go first, because fromisoformat would read 1700101012 as an hour of the year 1700.
+        with suppress(ValueError):
+            if not value.strip().replace(".", "", 1).isdigit():
+                moment = datetime.fromisoformat(value.strip())
+                return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+            value = float(value)
     count = as_number(value)
-    if count is not None:
-        for per_second in (1, 1e3, 1e6, 1e9):
-            if abs(count) < LATEST_SECONDS * per_second:
-                return count / per_second
+    if count is None:
+        return math.nan
+    for per_second in (1 / value.seconds,) if isinstance(value, Moment) else (1, 1e3, 1e6, 1e9):
+        if abs(count) < LATEST_SECONDS * per_second:
+            return count / per_second
     return math.nan
 
 
-def _parse_time(text: str) -> datetime | float | None:
-    # Numbers go first, because fromisoformat would read 1700101012 as an hour of the year 1700.
-    with suppress(ValueError):
-        return float(text) if text.replace(".", "", 1).isdigit() else datetime.fromisoformat(text)
-    return None
+def kind_of(value: object) -> str:
+    """What a value is, for messages that must not quote it."""
+    kinds = {bool: "true or false", str: "text", list: "a list", dict: "an object", bytes: "bytes"}
+    return "timestamp" if isinstance(value, Moment) else kinds.get(type(value), "a number")

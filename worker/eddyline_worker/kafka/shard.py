@@ -20,9 +20,9 @@ from eddyline_worker.engine.engine import Engine
 from eddyline_worker.engine.steering import Command
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.batch import Batch
-from eddyline_worker.inputs.infer import SAMPLE_SIZE
+from eddyline_worker.inputs.inference.infer import SAMPLE_SIZE
+from eddyline_worker.inputs.inference.probation import SETTLED, Probation
 from eddyline_worker.inputs.limits import MAX_KEY_BYTES
-from eddyline_worker.inputs.probation import SETTLED, Probation
 from eddyline_worker.kafka.budgets import row_bytes
 from eddyline_worker.kafka.client.admin import same_topic
 from eddyline_worker.kafka.client.topics import Topics
@@ -65,7 +65,7 @@ class Shard:
         )
         self._job, self._manifest, self._topics = job, manifest, topics
         self._decoder = job.decoder(self.checkpoint.layout)
-        self._probation = Probation(job.inputs, job.registry) if manifest.provisional else None
+        self._probation = Probation(job.infer_layout, job.decoder) if manifest.provisional else None
         self._reject_log = RejectLog(self.topic, job.outputs.dead_letters_topic)
         self._unchanged = self._outbox(self._state_records([self.checkpoint.head_record()]))
         self._queued_at = time.monotonic()
@@ -84,13 +84,14 @@ class Shard:
         It may raise TryLaterError, and can then be called again.
         """
         items = self._review_layout(messages.items)
-        width = self._decoder.layout.width
+        width = self._decoder.roles.width + len(self._decoder.roles.watched)
         items = _first(items, 1 + int(room // row_bytes(width, 0)))
         keys = list(map(Message.key, items))
         per_row = row_bytes(width, min(MAX_KEY_BYTES, max(map(len, filter(None, keys)), default=0)))
         sizes = np.cumsum(np.fromiter(map(len, items), np.int64, len(items)) + per_row)
         batch = self._decoder.decode(_first(items, max(1, int(np.searchsorted(sizes, room)))), room / per_row)
-        batch.locate(messages.partitions, messages.offsets, messages.timestamps, _first(keys, batch.messages))
+        kafka_keys = None if self._job.inputs.key_field else _first(keys, batch.messages)
+        batch.locate(messages.partitions, messages.offsets, messages.timestamps, kafka_keys)
         extra_rows = max(0, len(batch) + len(batch.rejects) - batch.messages)
         return batch, int(sizes[batch.messages - 1]) + extra_rows * per_row
 
@@ -125,8 +126,8 @@ class Shard:
             self._probation = None
             return items
         items = items[:SAMPLE_SIZE]
-        if layout := self._probation.better_layout(self._decoder, items, rows_assigned):
-            with suppress(UsageError):  # it does not match --reference-file, so the present one stands
+        with suppress(UsageError):  # it does not match --reference-file, so the present one stands
+            if layout := self._probation.better_layout(self._decoder, items, rows_assigned):
                 self._job.monitor_maker(layout)
                 self._decoder = self._job.decoder(layout)
         return items

@@ -1,11 +1,12 @@
 """Brings the worker's own stored parts up from earlier formats. Each step is a pure function of a tree."""
 
 from eddyline.storage import MONITOR, Migrations, Tree
+from eddyline_worker.state.layout_migration import layout_from_1
 
 
 def _manifest_from_1(tree: Tree) -> Tree:
     # Format 1 did not record how many messages its layout was chosen from.
-    return tree | {"provisional": True}
+    return tree | {"provisional": True, "layout": layout_from_1(tree["layout"], tree["inputs"])}
 
 
 def _head_from_1(tree: Tree) -> Tree:

@@ -1,7 +1,12 @@
-"""Parquet and .npy files."""
+"""Parquet, Arrow, .npy and .xlsx files."""
 
 import base64
+import csv
+import io
+import warnings
 from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +15,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from eddyline_worker.config.input_settings import FileSettings, InputSettings
+from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.files.blocks import Block, ColumnBlock, MessageBlock
-from eddyline_worker.inputs.layout import BARE
+from eddyline_worker.inputs.layout import BARE, listing
 from eddyline_worker.inputs.limits import MAX_FEATURES
 
 BLOCK_VALUES = 2**18
 
 
-def read_parquet(path: Path, options: FileSettings) -> Iterator[tuple[Block, float]]:
+def read_parquet(path: Path) -> Iterator[tuple[Block, float]]:
     # Unbuffered, a column would be loaded a whole row group at a time, however large that is.
     with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-        names, total = file.schema_arrow.names, file.metadata.num_rows
-        if len(set(names)) < len(names):
-            raise UsageError("two columns have the same name")
-        if total == 0:
+        if (total := file.metadata.num_rows) == 0:
             return
         first = file.metadata.row_group(0)
         values = sum(first.column(i).num_values for i in range(first.num_columns))
@@ -33,11 +35,59 @@ def read_parquet(path: Path, options: FileSettings) -> Iterator[tuple[Block, flo
         done = 0
         for batch in file.iter_batches(size, use_threads=False):
             done += len(batch)
-            yield ColumnBlock(_plain(batch), options.key_field), done / total
+            yield ColumnBlock(_plain(batch)), done / total
+
+
+def read_arrow(path: Path) -> Iterator[tuple[Block, float]]:
+    """A Feather file is an Arrow stream behind eight bytes."""
+    with pa.OSFile(str(path)) as file:
+        file.seek(8 if file.read(6) == b"ARROW1" else 0)
+        for batch in pa.ipc.open_stream(file):
+            for start in range(0, len(batch), 2**14):
+                yield ColumnBlock(_plain(batch[start : start + 2**14])), file.tell() / file.size()
+
+
+def workbook_as_csv(path: Path, name: str | None) -> Iterator[bytes]:
+    """A sheet has titles, notes and totals just as its CSV export would, so it is read as that."""
+    import openpyxl  # slow to import
+
+    warnings.filterwarnings("ignore", module="openpyxl")  # about styles and the like
+    try:
+        with (
+            path.open("rb") as file,
+            closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
+        ):
+            sheets = [
+                sheet for sheet in book.worksheets if sheet.title == name or (not name and _is_used(sheet))
+            ]
+            if len(sheets) != 1:
+                raise UsageError(
+                    f"set --sheet to one of {listing([it.title for it in sheets or book.worksheets])}"
+                )
+            sheets[0].reset_dimensions()  # what a workbook says of its size is often wrong
+            rows, width = sheets[0].values, 0
+            while some := list(islice(rows, 1000)):
+                width = width or max(
+                    place + 1 for row in [(0,), *some] for place, it in enumerate(row) if it is not None
+                )
+                text = io.StringIO()
+                padded = ([*row[:width], *[None] * (width - len(row))] for row in some if row)
+                csv.writer(text, delimiter="\t").writerows(padded)
+                yield text.getvalue().encode(errors="replace")
+    except (KeyError, ValueError, TypeError, SyntaxError):
+        raise UsageError("the workbook is damaged") from None
+
+
+def _is_used(sheet: Any) -> bool:
+    """A sheet with fewer rows holds notes at most."""
+    rows = islice(sheet.iter_rows(values_only=True), 100)
+    return bool(sheet.sheet_state == "visible") and sum(any(it is not None for it in row) for row in rows) > 2
 
 
 def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
     """The batch in types that JSON has."""
+    if len(set(batch.schema.names)) < batch.num_columns:
+        raise UsageError("two columns have the same name")
     columns = []
     for column in batch.columns:
         if pa.types.is_timestamp(column.type):  # in UTC, which needs no table of time zones
@@ -59,10 +109,12 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return _plain_type(kind.value_type)
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return pa.float64()
-    return pa.string() if pa.types.is_temporal(kind) else kind
+    return (
+        pa.string() if pa.types.is_temporal(kind) or kind in (pa.large_string(), pa.string_view()) else kind
+    )
 
 
-def read_npy(path: Path, settings: InputSettings, options: FileSettings) -> Iterator[tuple[Block, float]]:
+def read_npy(path: Path, settings: InputSettings) -> Iterator[tuple[Block, float]]:
     array = _map(path)
     width = len(array.dtype.names or ()) or (array.shape[1] if array.ndim == 2 else 1)
     if array.ndim not in ((1,) if array.dtype.names else (1, 2)) or width == 0:
@@ -75,7 +127,7 @@ def read_npy(path: Path, settings: InputSettings, options: FileSettings) -> Iter
     for start in range(0, len(array), size):
         # A new map for each block, or every page that was read would count towards our memory.
         rows = np.array(_map(path)[start : start + size])
-        yield _npy_block(rows, settings, options), (start + len(rows)) / len(array)
+        yield _npy_block(rows, settings), (start + len(rows)) / len(array)
 
 
 def _map(path: Path) -> NDArray[Any]:
@@ -86,17 +138,15 @@ def _map(path: Path) -> NDArray[Any]:
     return array
 
 
-def _npy_block(rows: NDArray[Any], settings: InputSettings, options: FileSettings) -> Block:
+def _npy_block(rows: NDArray[Any], settings: InputSettings) -> Block:
     if rows.dtype.names:
         native = rows.astype(rows.dtype.newbyteorder("="))
         columns = {name: pa.array(native[name].tolist()) for name in rows.dtype.names}
-        return ColumnBlock(_plain(pa.record_batch(columns)), options.key_field)
-    if options.key_field is not None:
-        raise UsageError("--key-field needs named columns, and this array has none")
+        return ColumnBlock(_plain(pa.record_batch(columns)))
     rows = rows.reshape(len(rows), -1)
     if settings.format == "json":
         vectors = pa.FixedSizeListArray.from_arrays(rows.astype(np.float64).ravel(), rows.shape[1])
-        return ColumnBlock(_plain(pa.record_batch({BARE[0]: vectors})), None)
+        return ColumnBlock(_plain(pa.record_batch({BARE[0]: vectors})))
     with np.errstate(over="ignore"):  # it becomes infinite, and is rejected
         packed = [row.tobytes() for row in rows.astype("<f4")]
     return MessageBlock(packed if settings.format == "float32" else list(map(base64.b64encode, packed)))

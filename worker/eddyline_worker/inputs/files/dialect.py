@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from eddyline_worker.config.input_settings import FileSettings
 from eddyline_worker.errors import UsageError
-from eddyline_worker.inputs.files.numerals import decimal_mark, is_missing, looks_numeric
 from eddyline_worker.inputs.layout import listing
 from eddyline_worker.inputs.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
+from eddyline_worker.inputs.numerals import MARKS, Mark, decimal_mark, is_missing, looks_numeric
 
 STUDIED_ROWS = 1000
 SEPARATORS = "\t;|,"  # commas come last, so that they lose a tie: they may be decimal marks
@@ -20,10 +20,11 @@ SEPARATORS = "\t;|,"  # commas come last, so that they lose a tie: they may be d
 
 class Dialect(NamedTuple):
     separator: str
+    gaps: str | None  # runs of spaces that stand for the separator
     skip_lines: int  # everything above the first data row, the header included
     names: list[str]
     text_columns: set[str]
-    decimal: str | None
+    decimal: Mark | None
 
 
 class Line(NamedTuple):
@@ -32,23 +33,45 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-def find_dialect(head: str, options: FileSettings) -> Dialect:
+def find_dialect(head: str, options: FileSettings, decimal: str) -> Dialect:
     skip = options.skip_lines or 0
     lines = io.StringIO(head, newline=None).readlines()[skip:]
     separator = "\t" if options.separator == "tab" else options.separator or _sniff_separator(lines)
-    if separator == " " and any(re.search(r"^ |  \S", line) for line in lines[-20:]):
-        raise UsageError("the columns are lined up with runs of spaces; save the table as CSV")
+    gaps = _gaps(lines) if separator == " " else None
+    if gaps:
+        lines, separator = with_tabs("".join(lines), gaps).splitlines(keepends=True), "\t"
     grid = Grid(_parse(lines, separator))
     searched = grid.lines if options.skip_lines is None else grid.lines[:1]
     header = None if options.header == "no" else grid.header(searched, certain=options.header == "yes")
     start = header.end if header else next((line.start for line in searched if grid.has_numbers(line)), 0)
+    for line in [line for line in grid.lines if line.start >= start][:2] if header else ():
+        start = line.end if grid.holds_units(line) else start
     rows = [line.cells for line in grid.full if line.start >= start]
     names = _names(grid.aligned(header.cells) if header else [""] * grid.width, grid.width)
     others = set(range(grid.width)) - set(grid.numeric)
     text = {names[column] for column in others if not all(is_missing(row[column]) for row in rows)}
     numerals = (row[column] for row in rows for column in grid.numeric)
-    decimal = {"point": ".", "comma": ","}.get(options.decimal) or decimal_mark(numerals, separator)
-    return Dialect(separator, skip + start, names, text, decimal)
+    mark = MARKS.get(decimal) or decimal_mark(set(numerals), separator)
+    return Dialect(separator, gaps, skip + start, names, text, mark)
+
+
+def _gaps(lines: list[str]) -> str | None:
+    """What parts columns that are lined up with spaces. A single space may lie inside a cell, as in a time."""
+    rows = [line.strip() for line in lines[:STUDIED_ROWS] if line.strip()]
+    if not any(re.search(r"^ |  \S", line) for line in lines[:STUDIED_ROWS][-100:]):
+        return None
+    cells = [re.split(" {2,}", row) for row in rows[len(rows) // 4 :]]
+    joins_numbers = any(
+        " " in cell and all(map(looks_numeric, cell.split())) for row in cells for cell in row
+    )
+    if len(set(map(len, cells))) == 1 < len(cells[0]) and not joins_numbers:
+        return " {2,}"
+    return r"(?<!\d-\d\d) +| +(?!\d\d:)"
+
+
+def with_tabs(text: str, gaps: str) -> str:
+    trimmed = re.sub(r"(?m)^ +|(?<! ) ++(?=\r|$)", "", text)
+    return re.sub(rf'("[^"\n]*")|{gaps}', lambda match: match[1] or "\t", trimmed)
 
 
 def _sniff_separator(lines: list[str]) -> str:
@@ -101,6 +124,11 @@ class Grid:
     def has_numbers(self, line: Line) -> bool:
         return len(line.cells) == self.width and any(looks_numeric(line.cells[i]) for i in self.numeric)
 
+    def holds_units(self, line: Line) -> bool:
+        """Whether a line below the header has only words above the numbers, such as units or a rule."""
+        cells = [line.cells[i] for i in self.numeric if i < len(line.cells)]
+        return not any(map(looks_numeric, cells)) and not all(map(is_missing, cells))
+
     def aligned(self, header: list[str]) -> list[str]:
         """The names, each above its column."""
         if len(header) == self.width - 1:  # R writes no name above its row names
@@ -111,7 +139,7 @@ class Grid:
 
     def header(self, lines: list[Line], certain: bool) -> Line | None:
         """The line above the data that names the most columns."""
-        best, most = None, 0
+        best, most = None, 0.0
         for line in lines:
             cells = self.aligned(line.cells)
             if len(cells) != self.width:
@@ -123,7 +151,15 @@ class Grid:
                 return best or line
             if not words and 2 * len(numbers) > len(self.numeric):  # the data has begun
                 return best or (line if certain else None)
-            named = sum(map(bool, cells)) + (len(line.cells) == self.width)
+            # A comment counts for little: it is the header only if nothing else is.
+            named = (
+                0.5
+                if cells[0].startswith("#")
+                and cells[0] != "#"
+                and len(cells) > 1
+                and line.cells[0][:2] != "# "
+                else sum(map(bool, cells)) + (len(line.cells) == self.width)
+            )
             if words and (certain or 2 * words >= len(self.numeric)) and named > most:
                 best, most = line, named
         return best or (lines[0] if certain else None)

@@ -1,12 +1,14 @@
 """CSV, TSV and their relatives."""
 
-import codecs
 import io
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,15 +17,17 @@ from pyarrow import csv
 from eddyline.arrays import Floats
 from eddyline_worker.config.input_settings import FileSettings, InputSettings
 from eddyline_worker.errors import UsageError
-from eddyline_worker.inputs.batch import BadInput
-from eddyline_worker.inputs.documents import parse_json
-from eddyline_worker.inputs.files.blocks import UNREAD, Block, BrokenRow, ColumnBlock, floats
-from eddyline_worker.inputs.files.dialect import Dialect, find_dialect
-from eddyline_worker.inputs.files.numerals import is_missing, looks_numeric, parse_numbers
-from eddyline_worker.inputs.layout import USUAL_IDS, Field
+from eddyline_worker.inputs.envelopes.steps import parse_text
+from eddyline_worker.inputs.files.blocks import Block, BrokenRow, ColumnBlock, floats
+from eddyline_worker.inputs.files.dialect import Dialect, find_dialect, with_tabs
+from eddyline_worker.inputs.files.streams import Stream, whole_lines
+from eddyline_worker.inputs.layout import USUAL_IDS
+from eddyline_worker.inputs.numerals import MISSING, is_missing, looks_numeric, parse_numeral
+from eddyline_worker.inputs.records import matches
 
 BLOCK_BYTES = 2**21
 UNCLOSED_QUOTE = f"a quote is never closed, or a row is over the limit of {BLOCK_BYTES >> 20} MiB"
+_BOOLEANS = {"true": True, "false": False}
 
 Piece: TypeAlias = pa.RecordBatch | BrokenRow
 
@@ -33,87 +37,79 @@ class TextBlock(ColumnBlock):
     """Columns of text, which are converted only as they are needed. One bad cell spoils only its own row."""
 
     dialect: Dialect
-    verbatim: set[str]  # the id and key columns, where 007 is not 7
+    verbatim: tuple[str, ...]  # patterns for the columns in which 007 is not 7
 
-    def cells(self, name: str) -> list[Any]:
-        texts = pc.utf8_trim_whitespace(self.batch[name])
+    def plain(self, name: str, column: pa.Array) -> list[Any]:
+        texts = pc.utf8_trim_whitespace(column)
         is_whole = pc.match_substring_regex(texts, r"^(0|-?[1-9]\d{0,17})$")
-        if name in self.verbatim:
-            return _overlay(texts.to_pylist(), is_whole, texts, pa.int64())
-        if name in self.dialect.text_columns:
-            return [_as_array(cell) if cell and cell[0] == "[" else cell for cell in texts.to_pylist()]
-        numbers, bad = parse_numbers(texts, self.dialect.decimal)
-        cells = _overlay(numbers.to_pylist(), is_whole, texts, pa.int64())
-        return cells if bad is None else _overlay(cells, bad, texts, pa.string())
+        cells: list[Any] = texts.to_pylist()
+        if name in self.dialect.text_columns and not matches(self.verbatim, name):
+            return [cell and _text_cell(cell) for cell in cells]
+        if (numbers := self.numbers(name, texts)) is not None:
+            cells = pa.array(numbers, from_pandas=True).to_pylist()
+        elif matches(self.verbatim, name):
+            cells = [_BOOLEANS.get(str(cell).lower(), cell) for cell in cells]
+        else:
+            cells = [self._number_cell(cell) if cell else None for cell in cells]
+        for row, whole in zip(
+            np.flatnonzero(is_whole.fill_null(False)).tolist(),
+            texts.filter(is_whole).cast(pa.int64()).to_pylist(),
+            strict=True,
+        ):
+            cells[row] = whole
+        return cells
 
-    def numbers(self, field: Field) -> Floats:
-        name = field.path[0]
-        if name in self.verbatim or name in self.dialect.text_columns:
-            return np.full((len(self), field.width), UNREAD)
-        numbers, bad = parse_numbers(self.batch[name], self.dialect.decimal)
-        return (floats(numbers) if bad is None else np.where(bad, UNREAD, floats(numbers)))[:, None]
+    def numbers(self, name: str, column: pa.Array) -> Floats | None:
+        """The usual spellings, without a call for each cell."""
+        if name in self.dialect.text_columns or matches(self.verbatim, name):
+            return None
+        if self.dialect.decimal != ",":
+            with suppress(pa.ArrowInvalid):
+                return floats(column) + 0.0
+        text = pc.utf8_trim_whitespace(column)
+        text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
+        if self.dialect.decimal == ",":  # a point must not then be read as a decimal point
+            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+        with suppress(pa.ArrowInvalid):
+            return floats(text) + 0.0
+        return None
+
+    def _number_cell(self, cell: str) -> object:
+        parsed = parse_numeral(cell, self.dialect.decimal or ".")
+        return parsed[0] + 0.0 if parsed and not parsed[1] else None if is_missing(cell) else _text_cell(cell)
 
 
-def _as_array(cell: str) -> object:
+def _text_cell(cell: str) -> object:
     """pandas saves a column of lists, such as embeddings, as their JSON."""
+    array = parse_text(cell) if cell[0] == "[" else None
+    if isinstance(array, list) and set(map(type, array)) <= {int, float, type(None)}:
+        return array
+    return _BOOLEANS.get(cell.lower(), cell)
+
+
+def read_text_table(stream: Stream, settings: InputSettings, options: FileSettings) -> Iterator[Block]:
+    chunks, head = whole_lines(stream.chunks, BLOCK_BYTES, "a row"), b""
+    while len(head) < BLOCK_BYTES and (chunk := next(chunks, None)) is not None:
+        head += chunk
+    dialect = find_dialect(head.decode(), options, settings.decimal)
+    chunks = chain([head], chunks)
+    if gaps := dialect.gaps:
+        chunks = (with_tabs(chunk.decode(), gaps).encode() for chunk in chunks)
+    ids = (settings.id_field,) if settings.id_field else USUAL_IDS
+    verbatim = (*ids, *filter(None, [settings.key_field]), *settings.categories)
     try:
-        array = parse_json(cell.encode())
-    except BadInput:
-        return cell
-    return array if isinstance(array, list) and set(map(type, array)) <= {int, float, type(None)} else cell
-
-
-def _overlay(cells: list[Any], mask: pa.Array, texts: pa.Array, kind: pa.DataType) -> list[Any]:
-    """Replace the cells under the mask by their text, read as `kind`."""
-    rows = np.flatnonzero(mask.fill_null(False)).tolist()
-    for row, value in zip(rows, texts.filter(mask).cast(kind).to_pylist(), strict=True):
-        cells[row] = value
-    return cells
-
-
-class _Rewound(io.RawIOBase):
-    """A stream with its head put back, since a pipe cannot seek."""
-
-    def __init__(self, head: bytes, rest: io.BufferedIOBase) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        return self._head.read(size) or self._rest.read(size)
-
-
-def read_text_table(
-    stream: io.BufferedIOBase, settings: InputSettings, options: FileSettings
-) -> Iterator[Block]:
-    head = stream.read(BLOCK_BYTES)
-    try:
-        text = codecs.getincrementaldecoder(options.encoding)().decode(head).removeprefix("\ufeff")
-        if "\0" in text[:16]:  # UTF-16 with no byte-order mark
-            raise UnicodeError
-        dialect = find_dialect(text if len(head) < BLOCK_BYTES else _whole_lines(text), options)
-        verbatim = {*([settings.id_field] if settings.id_field else USUAL_IDS), options.key_field or ""}
-        for rows in _without_totals(_rows(_Rewound(head, stream), dialect, options.encoding)):
-            yield rows if isinstance(rows, Block) else TextBlock(rows, options.key_field, dialect, verbatim)
-    except (UnicodeError, pa.ArrowInvalid) as error:
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            hint = "set --encoding, for example to cp1252 or utf-16"
-            raise UsageError(f"this is not {options.encoding} text; {hint}") from None
+        for rows in _without_totals(_rows(Stream(chunks), dialect)):
+            yield rows if isinstance(rows, Block) else TextBlock(rows, dialect, verbatim)
+    except pa.ArrowInvalid as error:
+        if "UTF8" in str(error):
+            raise UnicodeError from None
         if "straddl" in str(error):
             raise UsageError(UNCLOSED_QUOTE) from None
         if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
             raise
 
 
-def _whole_lines(text: str) -> str:
-    end = max(text.rfind("\n"), text.rfind("\r"))
-    if end < 0:
-        raise UsageError(f"a row is over the limit of {BLOCK_BYTES >> 20} MiB")
-    return text[:end]
-
-
-def _rows(stream: io.RawIOBase, dialect: Dialect, encoding: str) -> Iterator[Piece]:
+def _rows(stream: io.RawIOBase, dialect: Dialect) -> Iterator[Piece]:
     """Batches of rows, with each ragged row in its place between them."""
     ragged: deque[Any] = deque()
 
@@ -128,7 +124,6 @@ def _rows(stream: io.RawIOBase, dialect: Dialect, encoding: str) -> Iterator[Pie
             block_size=BLOCK_BYTES,
             skip_rows=dialect.skip_lines,
             column_names=dialect.names,
-            encoding=encoding,
         ),
         csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=True, invalid_row_handler=note),
         csv.ConvertOptions(
@@ -181,13 +176,20 @@ def _without_totals(pieces: Iterator[Piece]) -> Iterator[Piece]:
         cells = [column[-1].as_py() or "" for column in last.columns]
         if cells[0].strip(" :").lower() in ("total", "totals", "grand total", "sum"):
             yield from _without_blanks(last[:-1])
-            last = BrokenRow(",".join(cells), "the last row holds totals")
+            last = BrokenRow([msgspec.json.encode(",".join(cells))], "the last row holds totals")
     if last is not None:
         yield last
 
 
 def _without_blanks(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Spreadsheets save an empty row as a run of separators. In a single column that is an empty line."""
+    """Spreadsheets save an empty row as a run of separators, and files that were joined repeat their header."""
+    is_header = pc.equal(batch.columns[-1], batch.schema.names[-1]).fill_null(False)
+    if is_header.true_count and batch.num_columns > 1:
+        batch = batch.filter(
+            pc.invert(
+                pc.and_(is_header, pc.equal(batch.columns[-2], batch.schema.names[-2]).fill_null(False))
+            )
+        )
     if all(column.null_count for column in batch.columns):
         batch = batch.filter(np.any([column.is_valid() for column in batch.columns], axis=0))
     if len(batch):
@@ -197,4 +199,7 @@ def _without_blanks(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 def _broken(row: csv.InvalidRow, dialect: Dialect) -> Iterator[BrokenRow]:
     _check_quotes(row.text, dialect)
     if row.text.strip(f"{dialect.separator} \t\x1a") and not row.text.startswith("#"):
-        yield BrokenRow(row.text, f"the row has {row.actual_columns} cells, not {row.expected_columns}")
+        yield BrokenRow(
+            [msgspec.json.encode(row.text)],
+            f"the row has {row.actual_columns} cells, not {row.expected_columns}",
+        )

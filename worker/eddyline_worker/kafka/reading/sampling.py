@@ -6,16 +6,10 @@ from collections.abc import Callable
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
-from eddyline_worker.inputs.decoder import Decoder
-from eddyline_worker.inputs.infer import (
-    FEWEST_MESSAGES,
-    SAMPLE_BYTES,
-    SAMPLE_SIZE,
-    explain_wait,
-    infer_layout,
-)
+from eddyline_worker.inputs.inference.infer import FEWEST_MESSAGES, SAMPLE_BYTES, SAMPLE_SIZE
+from eddyline_worker.inputs.inference.probation import SETTLED, fit
+from eddyline_worker.inputs.inference.sample import Unsettled
 from eddyline_worker.inputs.layout import Layout
-from eddyline_worker.inputs.probation import SETTLED, fit
 from eddyline_worker.kafka.client.clients import Clients, closing_soon, raise_if_permanent
 from eddyline_worker.kafka.job import Job
 from eddyline_worker.telemetry.heartbeat import Heartbeat
@@ -46,12 +40,13 @@ def find_layout(
             _top_up(consumer, topic, firsts, heartbeat)
             on_sample()
             sample = _fair_sample(list(firsts.values()))
-            if layout := infer_layout(sample, job.inputs, job.registry, final=True):
-                return layout, fit(Decoder(layout, job.inputs, job.registry), sample) < SETTLED
-            why = explain_wait(sample, job.inputs, job.registry)
-            log_throttled(
-                f"layout {topic}", logging.WARNING, f"{topic}: cannot choose the features yet: {why}"
-            )
+            try:
+                layout = job.infer_layout(sample)
+                return layout, fit(job.decoder(layout), sample) < SETTLED
+            except Unsettled as why:
+                log_throttled(
+                    f"layout {topic}", logging.WARNING, f"{topic}: cannot choose the features yet: {why}"
+                )
             if len(sample) == SAMPLE_SIZE or _full(firsts):  # later messages may be better
                 for messages in firsts.values():
                     del messages[: (len(messages) + 1) // 2]

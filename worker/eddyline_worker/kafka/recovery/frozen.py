@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
+from eddyline_worker.config.input_settings import CHANGEABLE
 from eddyline_worker.config.settings import flag
 from eddyline_worker.errors import TryLaterError, UsageError
 from eddyline_worker.kafka.client.admin import Admin, TopicInfo
@@ -24,7 +25,7 @@ def check_manifest(manifest: Manifest, job: Job, topic: str, info: TopicInfo) ->
         raise UsageError(f"the group {manifest.group} has the same snapshot topic; choose another --group")
     for before, now in ((manifest.shape, job.shape), (manifest.inputs, job.inputs)):
         for name, value in msgspec.structs.asdict(before).items():
-            if value != getattr(now, name):
+            if name not in CHANGEABLE and value != getattr(now, name):
                 raise UsageError(
                     f"the models of {topic} were made with {flag(name)} {_show(value)}, not "
                     f"{_show(getattr(now, name))}; set it back, choose a new --group, or run {start_over}"

@@ -1,14 +1,14 @@
 """Lets a layout that was chosen from a few messages give way, if the next ones mostly do not fit it."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.inputs.batch import Message
 from eddyline_worker.inputs.decoder import Decoder
-from eddyline_worker.inputs.infer import SAMPLE_BYTES, SAMPLE_SIZE, infer_layout
+from eddyline_worker.inputs.inference.infer import SAMPLE_BYTES, SAMPLE_SIZE
+from eddyline_worker.inputs.inference.sample import Unsettled
 from eddyline_worker.inputs.layout import Layout
 
 # A layout is settled once it has fitted this many messages in its sample, or this many rows since.
@@ -24,15 +24,22 @@ def fit(decoder: Decoder, messages: Sequence[Message]) -> float:
     total = 0.0
     while messages:
         batch = decoder.decode(messages, _ROWS_AT_ONCE)
-        present = np.isfinite(batch.values).mean(axis=1)
+        known = batch.others.values[:, : len(decoder.roles.watched)]
+        present = (
+            np.isfinite(batch.values).mean(axis=1)
+            if decoder.layout.fields
+            else np.isfinite(known).any(axis=1)
+        )
         total += float((present / np.bincount(batch.sources)[batch.sources]).sum())
         messages = messages[batch.messages :]
     return total
 
 
 class Probation:
-    def __init__(self, settings: InputSettings, registry: RegistrySettings) -> None:
-        self._settings, self._registry = settings, registry
+    def __init__(
+        self, infer: Callable[[Sequence[Message]], Layout], decoder: Callable[[Layout], Decoder]
+    ) -> None:
+        self._infer, self._decoder = infer, decoder
         self._sample: deque[Message] = deque(maxlen=SAMPLE_SIZE)
 
     def better_layout(
@@ -47,7 +54,11 @@ class Probation:
         needed = max(_FEWEST_FITTED, rows_assigned, _MARGIN * fit(decoder, sample))
         if needed > len(sample):
             return None
-        layout = infer_layout(sample, self._settings, self._registry, final=True)
-        if layout is None or layout.fields == decoder.layout.fields:
+        try:
+            layout = self._infer(sample)
+        except Unsettled:
             return None
-        return layout if fit(Decoder(layout, self._settings, self._registry), sample) >= needed else None
+        old = decoder.layout
+        if (layout.fields or layout.watched, layout.envelope) == (old.fields or old.watched, old.envelope):
+            return None
+        return layout if fit(self._decoder(layout), sample) >= needed else None

@@ -1,22 +1,22 @@
-"""Avro and JSON messages that carry a Schema Registry id. Needs the `registry` extra."""
+"""Fetches the schemas that messages name by id. Needs the `registry` extra."""
 
 import io
-import json
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
 
-import fastavro
+import grpc_tools  # noqa: F401 - it runs in another process, where its absence would look like a bad schema
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
 from confluent_kafka.schema_registry.serde import SchemaId
 
 from eddyline_worker.config.input_settings import RegistrySettings
 from eddyline_worker.errors import SchemaAccessError, TryLaterError, UsageError
-from eddyline_worker.inputs.batch import BadInput
+from eddyline_worker.inputs.batch import BadInput, Message
+from eddyline_worker.inputs.formats.avro import AvroParser
+from eddyline_worker.inputs.formats.documents import parse_json, split_frame
+from eddyline_worker.inputs.formats.protobuf import ProtobufParser
 from eddyline_worker.inputs.layout import Layout
 
 # The registry's code for an unknown id. Some also give it for a schema that the user may not read.
@@ -47,78 +47,90 @@ class Registry:
         except OSError as error:
             raise UsageError(f"cannot read --registry-ca: {error.strerror}") from None
         self._url = settings.registry_url
-        self._parsers: dict[bytes, Parser] = {}
-        self._unknown: dict[bytes, float] = {}  # when each was last asked for
+        self._parsers: dict[tuple[str | None, bytes], Parser | str] = {}  # or why the schema is of no use
+        self._unknown: dict[tuple[str | None, bytes], float] = {}  # when each was last asked for
         # If most of the topic needs the registry, a missing permission must not turn it into dead letters.
         self._needs_proof = layout is not None and layout.needs_registry
         self._known = bytes.fromhex(layout.known_schema) if layout and layout.known_schema else None
         self._proved_at = -math.inf
 
-    def read(self, frame: bytes, payload: bytes, parse_json: Parser) -> object:
-        if frame not in self._parsers and not _is_recent(self._unknown.get(frame, -math.inf)):
+    def parser(self, topic: str | None, frame: bytes) -> Parser:
+        """Ids are unique only within a registry's context, which the topic's subject chooses."""
+        key = topic, frame
+        if key not in self._parsers and not _is_recent(self._unknown.get(key, -math.inf)):
             try:
-                self._parsers[frame] = self._parser(self._fetch(frame), parse_json)
+                self._parsers[key] = self._parser(self._fetch(topic, frame))
                 self._known = frame
             except _NotFoundError:
-                self._require_access()
+                self._require_access(topic)
                 if len(self._unknown) >= _MOST_UNKNOWN_IDS:
                     self._unknown.clear()
-                self._unknown[frame] = time.monotonic()
-        if frame not in self._parsers:
-            raise BadInput(
-                "bad_schema", "the registry has no schema with this id, or hides it from this user"
-            )
-        return self._parsers[frame](payload)
+                self._unknown[key] = time.monotonic()
+        parser = self._parsers.get(key, "the registry has no schema with this id, or hides it from this user")
+        if isinstance(parser, str):
+            raise BadInput("bad_schema", parser)
+        return parser
 
-    def serves_any(self, frames: Iterable[bytes]) -> bool:
+    def prove_access(self, messages: Sequence[Message]) -> bool:
+        """Whether the registry serves the schema of any of these messages."""
+        frames = (split_frame(m, data)[0] for m in messages if isinstance(data := m.value(), bytes))
+        return self._serves_any(messages[0].topic(), filter(None, frames))
+
+    def _serves_any(self, topic: str | None, frames: Iterable[bytes]) -> bool:
         """Asks afresh, most used first. One that is served shows that we may read the topic's schemas."""
         self._client.clear_caches()
         for frame, _ in Counter(frames).most_common(_MOST_IDS_TRIED):
             with suppress(_NotFoundError, BadInput):
-                self._fetch(frame)
+                self._fetch(topic, frame)
                 self._known, self._proved_at = frame, time.monotonic()
                 return True
         return False
 
-    def _require_access(self) -> None:
+    def _require_access(self, topic: str | None) -> None:
         if not self._needs_proof or _is_recent(self._proved_at):
             return
-        if self._known is None or not self.serves_any([self._known]):
+        if self._known is None or not self._serves_any(topic, [self._known]):
             raise SchemaAccessError(
                 f"the Schema Registry at {self._url} finds none of the topic's schemas; "
                 "check that --registry-auth may read them, and that --registry-url is right"
             )
 
-    def _fetch(self, frame: bytes) -> Schema:
+    def _fetch(self, topic: str | None, frame: bytes) -> Schema:
         schema_id = SchemaId("AVRO")
         try:
             schema_id.from_bytes(io.BytesIO(frame))
         except Exception:
             raise BadInput("bad_schema", "the schema id is cut short or malformed") from None
-        if schema_id.id is not None and schema_id.id >= 2**31:
+        if schema_id.id is None:
+            with self._asking():
+                return self._client.get_schema_by_guid(str(schema_id.guid))
+        if schema_id.id >= 2**31:
             raise BadInput("bad_schema", "the schema id is out of range")
-        with self._asking():
-            if schema_id.id is not None:
-                return self._client.get_schema(schema_id.id)
-            return self._client.get_schema_by_guid(str(schema_id.guid))
+        with suppress(_NotFoundError), self._asking():
+            return self._client.get_schema(schema_id.id, topic and f"{topic}-value")
+        with self._asking():  # the producer may name its subjects after the record instead
+            return self._client.get_schema(schema_id.id)
 
-    def _parser(self, schema: Schema, parse_json: Parser) -> Parser:
+    def _parser(self, schema: Schema) -> Parser | str:
         if schema.schema_type == "JSON":
             return parse_json
-        if schema.schema_type not in (None, "AVRO"):
-            raise BadInput("bad_schema", "only Avro and JSON schemas can be read")
-        return partial(_read_avro, self._parse_avro(schema, named={}))
+        if schema.schema_type not in (None, "AVRO", "PROTOBUF"):
+            return "only Avro, Protobuf and JSON schemas can be read"
+        kind = ProtobufParser if schema.schema_type == "PROTOBUF" else AvroParser
+        try:
+            return kind(str(schema.schema_str), list(self._references(schema, set())))
+        except BadInput as bad:
+            return bad.detail
 
-    def _parse_avro(self, schema: Schema, named: dict[str, Any]) -> Any:
+    def _references(self, schema: Schema, seen: set[str]) -> Iterator[tuple[str, str]]:
+        """The name and text of each schema that this one needs, after those that it needs in turn."""
         for reference in schema.references or ():
-            if reference.name not in named:
+            if (name := str(reference.name)) not in seen:
+                seen.add(name)
                 with self._asking():
                     version = self._client.get_version(str(reference.subject), reference.version or -1, True)
-                self._parse_avro(version.schema, named)
-        try:
-            return fastavro.parse_schema(json.loads(str(schema.schema_str)), named_schemas=named)
-        except Exception:
-            raise BadInput("bad_schema", "the registered Avro schema is not valid") from None
+                yield from self._references(version.schema, seen)
+                yield name, str(version.schema.schema_str)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -138,14 +150,3 @@ class Registry:
 
 def _is_recent(when: float) -> bool:
     return time.monotonic() - when < _MEMORY_SECONDS
-
-
-def _read_avro(schema: Any, payload: bytes) -> object:
-    stream = io.BytesIO(payload)
-    try:
-        document = fastavro.schemaless_reader(stream, schema, None)
-    except Exception:  # fastavro has no error type of its own for this
-        raise BadInput("bad_schema", "the message does not fit its Avro schema") from None
-    if stream.tell() != len(payload):
-        raise BadInput("bad_schema", "the message is longer than its Avro schema allows")
-    return document

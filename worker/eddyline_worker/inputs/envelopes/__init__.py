@@ -1,0 +1,1 @@
+"""The second stage: from a document to its records."""

@@ -1,0 +1,271 @@
+"""Opens an envelope, one step at a time. Each step turns a record into the records that it stands for."""
+
+import base64
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from eddyline_worker.inputs.batch import BadInput
+from eddyline_worker.inputs.formats.documents import parse_json
+from eddyline_worker.inputs.layout import BARE, Keys, Step, dotted, listing
+from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_ROWS, MAX_VALUES
+from eddyline_worker.inputs.records import Record, lookup, replaced, without
+from eddyline_worker.inputs.values import MOMENTS, kind_of, scaled, time_unit
+
+# The key of an object that only states its value's type: in Avro's JSON, MongoDB, DynamoDB and Protobuf's JSON.
+_TYPE_KEY = re.compile(
+    r"double|float|int|long|string|boolean|\$(number[A-Za-z]+|oid|date)|N|S|BOOL"
+    r"|(double|float|int|integer|string|bool|boolean)(Value|_value)"
+)
+
+
+def open_envelope(document: object, steps: Sequence[Step]) -> tuple[list[Record], bool]:
+    """The records of a message, and whether it is a list of them rather than one."""
+    records: list[Any] = [] if document is None else [document]
+    several = False
+    for step in steps:
+        opened: list[Any] = []
+        values = 0
+        for record in records:
+            value = lookup(record, step.path)
+            if value is None or (step.beside is not None and not record.keys() <= {*step.beside}):
+                opened.append(record)
+                continue
+            result = _STEPS[step.kind](record, value, step)
+            if isinstance(result, _Rows):
+                several, values = True, values + sum(map(len, result))
+                opened += result
+                check_size(len(opened), values // max(len(opened), 1))
+            else:
+                opened.append(result)
+        records = opened
+    return records, several
+
+
+class _Rows(list[Any]):
+    """What a step returns for several records, or none. Anything else is one record."""
+
+
+def check_size(rows: int, values_per_row: int = 1) -> None:
+    if rows > MAX_ROWS:
+        raise BadInput("too_large", f"the message has {rows:,} rows; the limit is {MAX_ROWS:,}")
+    if rows * values_per_row > MAX_VALUES:
+        size = f"{rows:,} rows of {values_per_row:,} values"
+        raise BadInput("too_large", f"the message has {size}; the limit is {MAX_VALUES:,} values")
+
+
+def is_deletion(record: Record) -> bool:
+    """A Debezium delete or truncate, or a tombstone in Kafka Connect's envelope."""
+    if record.keys() == {"schema", "payload"} and record["payload"] is None:
+        return True
+    body = record["payload"] if isinstance(record.get("payload"), dict) else record
+    return is_change_event(body) and body.get("after") is None and body["op"] in ("d", "t")
+
+
+def is_change_event(body: object) -> bool:
+    return (
+        isinstance(body, dict) and "op" in body and not body.keys().isdisjoint(("after", "before", "source"))
+    )
+
+
+def lists_records(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], list | dict)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, dict) and {"name", "shape", "data"} <= value.keys()
+
+
+def _inheriting(shared: Record, rows: list[Any], into: Keys) -> _Rows:
+    """Each row inherits the message's other fields, such as its id and time."""
+    inner = found if isinstance(found := lookup(shared, into), dict) else {}
+    check_size(len(rows), len(shared) + (len(inner) if into else 0))
+    return _Rows(
+        replaced(shared, into, inner | (row if isinstance(row, dict) else {BARE[0]: row})) for row in rows
+    )
+
+
+def _rows(record: Any, rows: Any, step: Step) -> object:
+    """A list of records, or of arrays whose column names may stand beside it."""
+    if not step.path and not lists_records(rows):
+        if not isinstance(rows, list | dict):
+            raise BadInput("wrong_shape", f"the message is {kind_of(rows)}, not an array or an object")
+        return rows if isinstance(rows, dict) else {BARE[0]: rows}
+    if step.beside is not None and rows != [] and not lists_records(rows):
+        return record
+    if not isinstance(rows, list):
+        raise BadInput(
+            "wrong_shape", f"{listing([dotted(step.path)])} is {kind_of(rows)}, not a list of records"
+        )
+    shared = without(record, step.path)
+    if not step.names:
+        return _inheriting(shared, rows, step.into)
+    names, is_one = lookup(shared, step.names), bool(rows) and not lists_records(rows)
+    try:
+        named = [dict(zip(map(str, names), row, strict=True)) for row in ([rows] if is_one else rows)]
+    except (TypeError, ValueError):
+        raise BadInput(
+            "wrong_length", f"a row does not fit the names in {listing([dotted(step.names)])}"
+        ) from None
+    opened = _inheriting(without(shared, step.names), named, step.into)
+    return opened[0] if is_one else opened
+
+
+def _columns(record: Record, holder: Any, step: Step) -> object:
+    """An object with a list for each field, all of one length."""
+    columns = (
+        {key: value for key, value in holder.items() if (key,) in step.values} if type(holder) is dict else {}
+    )
+    if not columns or not all(isinstance(column, list) for column in columns.values()):
+        return record
+    shared = replaced(record, step.path, {key: value for key, value in holder.items() if key not in columns})
+    return _inheriting(shared, _transposed(columns), step.path)
+
+
+def _transposed(columns: dict[str, list[Any]]) -> list[Record]:
+    if len({len(column) for column in columns.values()}) > 1:
+        raise BadInput("wrong_shape", "the columns or tensors differ in their number of rows")
+    check_size(max(map(len, columns.values())))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _tensors(record: Record, tensors: Any, step: Step) -> object:
+    """KServe v2. Each tensor becomes a field, and its first axis counts the rows."""
+    if not (lists_records(tensors) and all(map(is_tensor, tensors))):
+        return record
+    columns = {str(tensor["name"]): _tensor_column(tensor, alone=len(tensors) == 1) for tensor in tensors}
+    return _inheriting(without(record, step.path), _transposed(columns), step.into)
+
+
+def _tensor_column(tensor: Record, alone: bool) -> list[Any]:
+    shape, data = tensor["shape"], tensor["data"]
+    if not (isinstance(shape, list) and 0 < len(shape) <= MAX_DEPTH and isinstance(data, list)):
+        raise BadInput("wrong_shape", "a tensor needs a list as its shape and as its data")
+    for _ in shape[1:]:  # the data may be flat or nested
+        data = [item for part in data for item in (part if isinstance(part, list) else [part])]
+    if not all(type(size) is int and size > 0 for size in shape) or math.prod(shape) != len(data):
+        raise BadInput("wrong_length", "a tensor's data does not fit its shape")
+    # A lone tensor with one axis is one vector, sent without a batch axis.
+    width = len(data) if alone and len(shape) == 1 else math.prod(shape[1:])
+    return data if width == 1 else [data[start : start + width] for start in range(0, len(data), width)]
+
+
+def _pairs(record: Any, items: Any, step: Step) -> object:
+    """A list of names with values becomes an object. A name that comes again starts the next row."""
+    if not (lists_records(items) and all(isinstance(item, dict) for item in items)):
+        return record
+    keys = [key for (key,) in step.values]
+    rows: list[tuple[Record, Record]] = []
+    for item in items:
+        name = lookup(item, step.names)
+        if not rows or (isinstance(name, str) and name in rows[-1][1]):
+            # The other keys, such as a time, hold until an item gives them again.
+            rows.append(((rows[-1][0] if rows else {}) | item, {}))
+            check_size(len(rows), len(rows[-1][0]) + len(record if step.path else ()))
+        if isinstance(name, str):
+            rows[-1][1][name] = next((item[key] for key in keys if item.get(key) is not None), None)
+    spent = {*keys, *step.names}
+    objects = [
+        {key: value for key, value in rest.items() if key not in spent} | named for rest, named in rows
+    ]
+    opened = [replaced(record, step.path, each) for each in objects]
+    return _Rows(opened) if len(opened) > 1 else opened[0]
+
+
+def _named(record: Record, name: Any, step: Step) -> object:
+    """A record that holds one name and its value gets a field of that name."""
+    for path in step.values if isinstance(name, str) else ():
+        if (value := lookup(record, path)) is not None:
+            return replaced(without(record, path), (*step.into, name), value)
+    return record
+
+
+def parse_text(text: object) -> object:
+    """The object or list that a string holds: as JSON, as JSON in base64, or as numbers. Otherwise None."""
+    if not isinstance(text, str) or len(text := text.strip()) < 2:
+        return None
+    with suppress(BadInput, ValueError):
+        if text[0] in "{[" or text.startswith(("ey", "W")):
+            found = parse_json(text if text[0] in "{[" else base64.b64decode(text, validate=True).decode())
+            return found if isinstance(found, list | dict) else None
+    with suppress(ValueError):  # as NumPy and PostgreSQL print arrays, or with nothing around them
+        numbers = [float(item) for item in re.split(r"\s*[,;]\s*|\s+", text.strip("[]{}() \n"))]
+        return numbers if text[0] in "[{" or text.count(".") > 1 else None
+    return None
+
+
+def _text(record: Any, text: Any, step: Step) -> object:
+    return record if (found := parse_text(text)) is None else replaced(record, step.path, found)
+
+
+def _cells(record: Record, items: Any, step: Step) -> object:
+    """An array of numbers beside text becomes a field for each place."""
+    if not isinstance(items, list) or len(items) != step.length:
+        return record
+    cells = {f"{step.path[-1]}[{place}]": item for place, item in enumerate(items)}
+    return replaced(record, step.path[:-1], lookup(without(record, step.path), step.path[:-1]) | cells)
+
+
+def _sparse(record: Record, indices: Any, step: Step) -> object:
+    """Indices beside values become an array, in the place of the values."""
+    size, [path] = step.length or 0, step.values
+    dense = [0.0] * size
+    try:
+        for index, value in zip(indices, lookup(record, path), strict=True):
+            dense[index if index >= 0 else size] = value
+    except (TypeError, ValueError, IndexError):
+        raise BadInput(
+            "wrong_length", f"{listing([dotted(step.path)])} do not fit a vector of {size}"
+        ) from None
+    return replaced(without(record, step.path), path, dense)
+
+
+def unwrapped(value: Any, depth: int = MAX_DEPTH) -> Any:
+    """Puts each value in the place of the object that states its type or its scale."""
+    if isinstance(value, list) and value and isinstance(value[0], dict) and depth:
+        return [unwrapped(item, depth - 1) for item in value]
+    if not isinstance(value, dict) or not depth:
+        return value
+    if value.keys() == {"scale", "value"} and type(value["scale"]) is int:
+        return _decimal(value["value"], value["scale"], value)
+    inner = {key: unwrapped(item, depth - 1) for key, item in value.items()}
+    if len(inner) == 1 and depth < MAX_DEPTH and _TYPE_KEY.fullmatch(key := next(iter(inner))):
+        return inner[key]
+    return inner
+
+
+def _decimal(digits: object, scale: Any, otherwise: object) -> object:
+    with suppress(TypeError, ValueError):
+        return scaled(
+            digits if isinstance(digits, bytes) else base64.b64decode(digits, validate=True), int(scale)
+        )  # type: ignore[arg-type]
+    return otherwise
+
+
+def with_types(value: Any, schema: Any, depth: int = MAX_DEPTH) -> Any:
+    """Reads decimals, dates and times as a Kafka Connect schema describes them."""
+    name, fields = lookup(schema, ("name",)), lookup(schema, ("fields",))
+    if isinstance(value, dict) and isinstance(fields, list) and depth:
+        types = {key: field for field in fields if isinstance(key := lookup(field, ("field",)), str)}
+        return {key: with_types(item, types.get(key), depth - 1) for key, item in value.items()}
+    if name == "org.apache.kafka.connect.data.Decimal":
+        return _decimal(value, lookup(schema, ("parameters", "scale")), value)
+    return MOMENTS[unit](value) if name and type(value) is int and (unit := time_unit(name)) else value
+
+
+_STEPS: dict[str, Callable[[Any, Any, Step], object]] = {
+    "rows": _rows,
+    "tensors": _tensors,
+    "columns": _columns,
+    "pairs": _pairs,
+    "named": _named,
+    "text": _text,
+    "cells": _cells,
+    "sparse": _sparse,
+    "typed": lambda record, _, step: found if isinstance(found := unwrapped(record), dict) else record,
+    "connect": lambda record, schema, _: record | {"payload": with_types(record.get("payload"), schema)},
+    # A model's response, unless it also holds the request.
+    "skip": lambda record, _, step: _Rows() if lookup(record, step.names) is None else record,
+}

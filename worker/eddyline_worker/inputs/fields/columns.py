@@ -1,0 +1,154 @@
+"""Rows held as a column for each field, which is what every reader gives, and their types."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eddyline.arrays import Floats, Ints, Mask
+from eddyline.table import Column, Others, code_of, encode_categories
+from eddyline_worker.inputs.batch import Batch, Reject, pick
+from eddyline_worker.inputs.fields.roles import Role, Roles
+from eddyline_worker.inputs.layout import Field, Path
+from eddyline_worker.inputs.limits import MAX_ID_LENGTH
+from eddyline_worker.inputs.values import INT64, as_id, as_key, as_number, as_seconds
+
+NUMBERS = {float, int, NoneType}
+_TEXTS = {str, bool, NoneType}
+
+
+class Cells(NamedTuple):
+    """One field in each row: plain values, or an array of floats with NaN for null."""
+
+    values: Any
+    at: Ints | None = None  # each row's place in `values`, where rows share them
+
+    def spread(self, results: Any) -> Any:
+        """From a result for each value to one for each row."""
+        if self.at is None:
+            return results
+        return pick(results, self.at) if isinstance(results, list) else results[self.at]
+
+    def each(self, function: Callable[[Any], Any], kind: type) -> Any:
+        return self.spread(np.fromiter(map(function, self.values), kind, len(self.values)))
+
+
+@dataclass
+class Part:
+    """The rows that one reader found in some of a batch's messages."""
+
+    sources: Ints
+    features: Floats  # a fast reader marks a value that it cannot read as infinite
+    columns: dict[Path, Cells] = field(default_factory=dict)  # a handle's values are always plain
+    rows: list[int | None] | None = None
+    retyped: dict[str, Cells] = field(default_factory=dict)  # text that stood in a feature's place
+    misfits: dict[int, Reject] = field(default_factory=dict)
+
+    def cells(self, path: Path, absent: object = None) -> Cells:
+        return self.columns.get(path) or Cells([absent], np.zeros(len(self.sources), np.int64))
+
+    def passes(self, roles: Roles) -> Mask:
+        wanted = np.ones(len(self.sources), bool)
+        for path, condition in roles.filters:
+            wanted &= self.cells(path).each(condition.passes, bool)
+        return wanted
+
+    def batch(self, roles: Roles) -> Batch:
+        if roles.missing_numbers:
+            self.features[np.isin(self.features, roles.missing_numbers)] = np.nan
+        batch, layout = Batch.of(self.features, self.sources), roles.layout
+        batch.rows, batch.misfits, batch.others = self.rows or batch.rows, self.misfits, self._others(roles)
+        if layout.id_path and (ids := self.columns.get(layout.id_path)):
+            batch.ids = ids.spread(_as_ids(ids.values))
+        if layout.time_path:
+            batch.times = self.cells(layout.time_path).each(as_seconds, np.float64)
+        if roles.key_path:
+            keys = self.cells(roles.key_path)
+            batch.keys = keys.spread(list(map(as_key, keys.values)))
+        return batch
+
+    def _others(self, roles: Roles) -> Others:
+        found = [
+            (role, self.cells(path, role.field.absent))
+            for path in dict.fromkeys((*roles.watched, *self.columns))
+            if (role := roles.of(path))
+        ]
+        found += [(Role(Field((name,), kind="code"), False), cells) for name, cells in self.retyped.items()]
+        missing = {"number": [np.inf, -np.inf, *roles.missing_numbers]}
+        missing["category"] = [code_of(text) for text in roles.settings.missing_values]
+        texts: dict[int, str] = {}
+        columns: dict[Column, Floats] = {}
+        for role, cells in found:
+            for column, values in _typed(role, cells.values, texts):
+                for code in missing[column.kind]:
+                    values = np.where(values == code, np.nan, values)
+                values = cells.spread(values)
+                # The key "a.b" has the same name as b inside a.
+                columns[column] = np.fmax(columns[column], values) if column in columns else values
+        if not columns:
+            return Others.none(len(self.sources))
+        return Others(tuple(columns), np.column_stack(list(columns.values())), texts)
+
+
+def column_of(role: Role) -> Column:
+    return Column(role.field.name, "number" if role.field.is_number else "category")
+
+
+def merged(batches: Sequence[Batch], width: int) -> Batch:
+    """The rows of several readers, in the order of their messages."""
+    if len(batches) < 2:
+        return batches[0] if batches else Batch.of(np.empty((0, width)))
+    batch = Batch.of(
+        np.concatenate([it.values for it in batches]), np.concatenate([it.sources for it in batches])
+    )
+    batch.others, batch.times = (
+        Others.stacked([it.others for it in batches]),
+        np.concatenate([it.times for it in batches]),
+    )
+    batch.rows, batch.ids, batch.keys = [], [], []
+    for it in batches:
+        batch.misfits |= {len(batch.rows) + row: reject for row, reject in it.misfits.items()}
+        batch.rows += it.rows
+        batch.ids += it.ids
+        batch.keys += it.keys
+    return batch.take(np.argsort(batch.sources, kind="stable"))
+
+
+def _typed(role: Role, values: Any, texts: dict[int, str]) -> Iterator[tuple[Column, Floats]]:
+    """A field's numbers and its categories. Most fields have only one of the two."""
+    name, is_code = role.field.name, role.field.kind == "code"
+    types = set(map(type, values)) if isinstance(values, list) else {float}
+    if types <= NUMBERS and not is_code:
+        with suppress(OverflowError):
+            yield from (
+                [(Column(name, "number"), np.asarray(values, np.float64))] if role.takes_numbers else ()
+            )
+            return
+    values = values if isinstance(values, list) else values.tolist()
+    if not types <= _TEXTS or role.field.is_number:
+        numbers = [None if is_code else _as_watched_number(value, role.field) for value in values]
+        if role.takes_numbers and not is_code:
+            yield Column(name, "number"), np.array(numbers, np.float64)
+        kept = _TEXTS | NUMBERS if is_code and role.takes_numbers else _TEXTS
+        values = [
+            v if number is None and type(v) in kept else None
+            for v, number in zip(values, numbers, strict=True)
+        ]
+    if role.takes_text:
+        yield Column(name, "category"), encode_categories(values, texts)
+
+
+def _as_watched_number(value: object, field: Field) -> float | None:
+    return as_number(value, field) if type(value) in NUMBERS or field.is_number else None
+
+
+def _as_ids(values: list[Any]) -> list[Any]:
+    """The same as `as_id` on each value, without a call per value when none needs a change."""
+    types = set(map(type, values))
+    if types == {str} and max(map(len, values)) <= MAX_ID_LENGTH and "".join(values).isascii():
+        return values
+    small_numbers = types == {int} and min(values) in INT64 and max(values) in INT64
+    return values if small_numbers else list(map(as_id, values))

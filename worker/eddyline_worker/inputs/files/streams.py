@@ -1,0 +1,97 @@
+"""Streams of bytes that can be looked into, expanded and re-encoded, whether or not they can seek."""
+
+import codecs
+import io
+import lzma
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+import charset_normalizer
+import pyarrow as pa
+
+from eddyline_worker.errors import UsageError
+
+CHUNK_BYTES = 2**20
+# Past this size, a file may not expand by more than this factor.
+FREE_BYTES, MOST_EXPANSION = 64 << 20, 500
+
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"\xfd7zXZ": "xz"}
+_CODECS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
+# Other encodings of one byte cannot be told from cp1252, and a wrong guess would change a field's name.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+NOT_TEXT = "this is not text in the expected encoding; set --encoding, for example to cp1252 or shift_jis"
+
+
+class Stream(io.RawIOBase):
+    """Chunks of bytes as a file. `head` is the first of them."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self.head = next(filter(None, chunks), b"")
+        self.chunks, self._chunk = chain([self.head], filter(None, chunks)), io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        """As much as is asked for, unless the stream ends first."""
+        data = self._chunk.read(size)
+        while len(data) != size and (chunk := next(self.chunks, b"")):
+            self._chunk = io.BytesIO(chunk)
+            data += self._chunk.read(size - len(data) if size > 0 else -1)
+        return data
+
+
+def chunks_of(file: IO[bytes] | Any) -> Iterator[bytes]:
+    return iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+def decompressed(stream: Stream) -> Iterator[bytes] | None:
+    codec = next((codec for magic, codec in _CODECS.items() if stream.head.startswith(magic)), None)
+    if codec is None:
+        return None
+    return chunks_of(lzma.LZMAFile(stream) if codec == "xz" else pa.input_stream(stream, codec))  # type: ignore[arg-type]
+
+
+def within_reason(chunks: Iterator[bytes], packed_size: Callable[[], int]) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        check_expansion(size, packed_size())
+        yield chunk
+
+
+def check_expansion(size: int, packed_size: int) -> None:
+    if size > max(FREE_BYTES, MOST_EXPANSION * packed_size):
+        raise UsageError(f"it expands over the limit of {MOST_EXPANSION} times its size; unpack it first")
+
+
+def as_utf8(stream: Stream, encoding: str | None) -> Iterator[bytes]:
+    if encoding is None:
+        # An incomplete last character would rule out the right encoding.
+        head = (
+            stream.head[: (stream.head.rfind(b"\n") + 1) // 4 * 4 or None]
+            if b"\0" in stream.head
+            else stream.head[: stream.head.rfind(b"\n") + 1 or None]
+        )
+        found = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0).best()
+        encoding = found.encoding if found else "utf_8"
+    chunks = stream.chunks
+    if codecs.lookup(encoding).name != "utf-8":
+        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))  # type: ignore[assignment]
+    return chain([next(chunks, b"").removeprefix(codecs.BOM_UTF8)], chunks)
+
+
+def whole_lines(chunks: Iterator[bytes], longest: int, what: str) -> Iterator[bytes]:
+    """The same bytes, cut only at the ends of lines."""
+    pending: list[bytes] = []
+    for chunk in chunks:
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+        if end:
+            yield b"".join([*pending, chunk[:end]])
+            pending.clear()
+        pending.append(chunk[end:])
+        if sum(map(len, pending)) > longest:
+            raise UsageError(f"{what} is over the limit of {longest >> 20} MiB")
+    yield b"".join(pending)

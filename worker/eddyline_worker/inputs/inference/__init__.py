@@ -1,0 +1,1 @@
+"""Works out a layout from the first messages of a topic."""
