@@ -103,9 +103,19 @@ def replay(path, options=None, **settings):
         batches = list(table.batches())
     pairs = [pair for batch in file_messages(str(path), input_settings, options) for pair in batch]
     fed = [message(value, key) for key, value in pairs]
-    assert layout_of(fed, **settings) == table.layout
+    assert infer_layout(fed[:SAMPLE_SIZE], input_settings, NO_REGISTRY, more_may_come=False) == table.layout
     decoder = Decoder(table.layout, input_settings, NO_REGISTRY)
     assert outcome(decode_all(decoder, fed, by_reference=True)) == outcome(batches)
     if input_settings.key_field:
         assert all(vector[-1] == pairs[vector[0]][0] for vector in outcome(batches)["vectors"])
     return table.layout.names, np.concatenate([batch.values for batch in batches]), outcome(batches)
+
+
+def assert_readers_agree(decoder, contents):
+    """In one batch, in small ones, and by the reference alone. Returns the outcome."""
+    batch = messages(contents)
+    expected = outcome(decode_all(decoder, batch, by_reference=True))
+    small = [it for at in range(0, len(batch), 7) for it in decode_all(decoder, batch[at : at + 7], 5)]
+    assert outcome(small) == expected
+    assert outcome(decode_all(decoder, batch)) == expected
+    return expected

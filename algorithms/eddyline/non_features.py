@@ -167,7 +167,7 @@ def names_a_total(name: str) -> bool:
 
 
 def accumulates(name: str, series: Sequence[Floats]) -> bool:
-    """Whether each of these series, in the order of time, is a running total. One may restart now and then."""
+    """Whether these series, each in the order of time, are running totals. One may restart now and then."""
     steps = np.concatenate([np.diff(np.clip(values, -1e100, 1e100)) for values in series])
     rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
     if rises < FEWEST_RISES or falls > rises // 50:

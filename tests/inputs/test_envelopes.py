@@ -1,8 +1,10 @@
 """Messages as other systems write them, with no settings unless the test gives some."""
 
+import numpy as np
 import pytest
 
-from testkit.messages import decode, decoder_for, layout_of, messages, noise, why_waiting
+from testkit.envelopes import ENVELOPES
+from testkit.messages import decode, decoder_for, layout_of, message, messages, noise, watched, why_waiting
 
 ROWS = noise(12, 2)
 
@@ -36,9 +38,21 @@ def test_telegraf_batches_with_a_filter():
     assert (decoded.skipped, set(decoded.times)) == ({"filtered": 12}, {1_700_000_000})
 
 
-def test_mixed_measurements_ask_for_a_filter():
-    contents = [metric(name, **{name: a}) for a, _ in ROWS for name in ("cpu", "mem", "disk")]
-    assert "--filter" in why_waiting(contents)
+def test_mixed_measurements_are_each_watched_under_their_own_name():
+    contents = [it for a, b in ROWS for it in (metric("mem", used=a), metric("disk", used=b, free=a))]
+    decoded = decode(contents)
+    assert (decoded.values.shape, decoded.rejects, decoded.misfits) == ((24, 0), [], {})
+    assert watched(decoded)[0] == {"mem.used": ROWS[0][0], "name": "mem", "tags.host": "h1"}
+    assert watched(decoded)[1]["disk.used"] == ROWS[0][1]
+
+
+def test_line_protocol_means_what_telegraf_writes_as_json():
+    line = rb'my\ cpu,host=h\,1 idle=-1.5e1,cores=4i,up=t,note="a \"b\", c=1" 1700000000000000000'
+    fields = {"idle": -15.0, "cores": 4, "up": True, "note": 'a "b", c=1'}
+    expected = {"name": "my cpu", "tags": {"host": "h,1"}, "fields": fields, "timestamp": 17 * 10**17}
+    assert (
+        decoder_for([line] * 3).records(message(b"# two\n" + line + b"\n" + line + b"\n")) == [expected] * 2
+    )
 
 
 def tensor(name, shape, data):
@@ -80,9 +94,90 @@ def test_a_tensor_that_does_not_fit_its_shape(shape):
 def test_rows_field_with_one_bad_row():
     contents = [{"id": "m", "body": {"items": [{"a": a, "b": b} for a, b in ROWS] + [{"a": "x"}]}}]
     decoded = decoder_for(contents * 3, rows_field="body.items").decode(messages(contents))
-    assert (decoded.values.tolist(), decoded.ids) == (ROWS, ["m"] * 12)
-    assert [(reject.row, reject.reason) for reject in decoded.rejects] == [(12, "not_numbers")]
+    assert (decoded.values[:12].tolist(), decoded.ids) == (ROWS, ["m"] * 13)
+    assert [(reject.row, reject.reason) for reject in decoded.misfits.values()] == [(12, "not_numbers")]
 
 
 def test_a_record_with_a_list_inside_is_not_a_batch():
     assert layout_of([{"a": a, "metrics": [{"b": b}]} for a, b in ROWS]).names == ("a",)
+
+
+@pytest.mark.parametrize("name", ENVELOPES)
+def test_each_envelope_gives_its_rows_and_names(name):
+    envelope, rows = ENVELOPES[name], np.round(noise(60, 2), 2).tolist()
+    decoded = decode(envelope.messages(rows))
+    assert layout_of(envelope.messages(rows)).names == envelope.names
+    assert (decoded.values.tolist(), decoded.rejects, decoded.misfits) == (rows, [], {})
+
+
+def test_a_number_beside_a_batch_is_watched_in_each_row():
+    contents = [{"records": [{"a": a}, {"a": b}], "latency": a} for a, b in ROWS]
+    assert watched(decode(contents))[:2] == [{"latency": ROWS[0][0]}] * 2
+
+
+def long_rows(key, **extra):
+    return [
+        {key: name, "value": value, **extra} for a, b in ROWS for name, value in (("t", a), ("p", 900 + b))
+    ]
+
+
+@pytest.mark.parametrize("key", ["_field", "name", "sensor"])
+def test_one_measurement_in_each_record_is_not_pooled(key):
+    first, second = watched(decode(long_rows(key)))[:2]
+    assert (first, second) == ({"t": ROWS[0][0], key: "t"}, {"p": 900 + ROWS[0][1], key: "p"})
+    assert layout_of(long_rows(key), features=("value",)).names == ("value",)
+
+
+def test_one_quantity_from_several_devices_is_one_feature():
+    contents = [{"sensor": f"s{n % 3}", "value": a} for n, (a, _) in enumerate(ROWS)]
+    assert layout_of(contents).describe() == "1 feature: value; categories: sensor"
+
+
+def test_opentelemetry_metrics():
+    def export(a, sent):
+        host = [{"key": "host", "value": {"stringValue": "h1"}}]
+        time = {"timeUnixNano": "1700000000000000000"}
+        metrics = [
+            {"name": "load", "gauge": {"dataPoints": [{"asDouble": a, **time}]}},
+            {
+                "name": "sent",
+                "sum": {"dataPoints": [{"asInt": str(sent), **time}], "aggregationTemporality": 2},
+            },
+        ]
+        return {
+            "resourceMetrics": [{"resource": {"attributes": host}, "scopeMetrics": [{"metrics": metrics}]}]
+        }
+
+    contents = [export(a, 100 * n * n) for n, (a, _) in enumerate(ROWS)]
+    load, sent = watched(decode(contents, time_field="timeUnixNano"))[2:4]
+    assert load == {"load": ROWS[1][0], "name": "load", "resource.attributes.host": "h1"}
+    assert (sent["sent"], layout_of(contents).counters) == (100, {"sent": "row"})
+
+
+def test_requests_or_responses_by_their_header():
+    def logged(kind, content):
+        return message(content, headers=[("ce_type", kind)])
+
+    contents = [it for a, b in ROWS for it in (logged(b"in", {"x": a}), logged(b"out", {"y": b}))]
+    decoded = decode(contents, filter=("header:ce_type=out",))
+    assert (decoded.values[:, 0].tolist(), decoded.skipped) == ([b for _, b in ROWS], {"filtered": 12})
+
+
+def test_a_date_that_only_its_schema_shows():
+    columns = [{"field": "due", "type": "int32", "name": "io.debezium.time.Date"}]
+    contents = [{"schema": {"fields": columns}, "payload": {"due": 20_000, "a": a}} for a, _ in ROWS]
+    assert ("payload.due", "timestamp") in layout_of(contents).left_out
+    assert decode(contents, time_field="payload.due").times[0] == 20_000 * 86_400
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda n, a: {"op": "c", "after": {"price": "AQ" + "AEIM"[n % 4] + "="}}, "decimal.handling.mode"),
+        (lambda n, a: {"indices": [n, 90], "values": [a, a], "kind": "x"}, "without its size"),
+        (lambda n, a: {"took": f"{a} {'ms' if n % 2 else 's'}", "kind": "x"}, "several units"),
+        (lambda n, a: {"sum": f"{n + 1},{n * 37 % 900 + 100}", "kind": "x"}, "--decimal"),
+    ],
+)
+def test_an_ambiguous_shape_names_its_cause(build, words):
+    assert words in why_waiting([build(n, a) for n, (a, _) in enumerate(noise(40, 2))])

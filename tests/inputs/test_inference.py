@@ -3,12 +3,11 @@ import random
 import msgspec
 import numpy as np
 import pytest
-from eddyline_worker.inputs.infer import SAMPLE_SIZE, infer_layout
 
-from eddyline_worker.config.input_settings import InputSettings
+from eddyline_worker.inputs.inference.infer import SAMPLE_SIZE
 from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_FEATURES
-from testkit.messages import NO_REGISTRY, layout_of, message, messages, noise, why_waiting
+from testkit.messages import layout_of, message, noise, why_waiting
 
 RNG = np.random.default_rng(0)
 N = np.arange(SAMPLE_SIZE)
@@ -20,8 +19,7 @@ ORDERS = [
 
 def test_the_choice_is_explained():
     assert layout_of(ORDERS).describe() == (
-        "3 features: m.x2, m.x10, price; "
-        "left out: note (text), order_id (id), paid (true or false), ts (timestamp)"
+        "3 features: m.x2, m.x10, price; categories: note, paid; left out: order_id (id), ts (timestamp)"
     )
 
 
@@ -45,13 +43,19 @@ def beside_a_feature(name, values):
         ("n", N, "counter"),
         ("n", RNG.permutation(3000)[:500], "counter"),
         ("n", np.concatenate([N[part::12] * 977 for part in range(12)]), "counter"),
-        ("bytes_sent", RNG.integers(0, 9000, 500).cumsum(), "counter"),
         ("elapsed", N * 0.02, "counter"),
         ("offset", RNG.permutation(10**6)[:500].cumsum(), "counter"),
         ("event_time", 1.7e12 + RNG.integers(0, 10**7, 500), "timestamp"),
         ("createdAt", 1.7e9 + RNG.random(500), "timestamp"),
         ("ingested", 1.7e9 + RNG.random(500).cumsum(), "timestamp"),
         ("received", 1.7e12 + RNG.integers(0, 9, 500), "timestamp"),
+        ("USERID", RNG.integers(0, 50, 500), "id"),
+        ("__index_level_0__", RNG.integers(0, 10**6, 500), "counter"),
+        ("phone", RNG.integers(10**9, 10**10, 500), "personal"),
+        ("booked", 20240100 + RNG.integers(1, 29, 500), "timestamp"),
+        ("order_date", 0 * N + 20_513, "timestamp"),
+        ("ordered", 45_300 + N // 200, "timestamp"),
+        ("month", 0 * N + 1, "timestamp"),
         ("timestamp_ms", RNG.random(500), "timestamp"),
     ],
 )
@@ -69,6 +73,9 @@ def test_bookkeeping_is_left_out(name, values, why):
         ("memory_bytes", RNG.integers(10**9, 4 * 10**9, 500)),
         ("hour", N % 24),
         ("warming_up", RNG.random(500).cumsum()),
+        ("prepaid", RNG.integers(0, 2, 500)),
+        ("bid", RNG.integers(0, 200, 500)),
+        ("miles_per_day", RNG.integers(17_000, 27_000, 500)),
         ("errors", 0 * N),
     ],
 )
@@ -78,7 +85,8 @@ def test_measurements_are_kept(name, values):
 
 def test_a_field_that_repeats_the_key_is_left_out():
     keyed = [message({"unit": n % 5, "x": x}, key=b"%d" % (n % 5)) for n, [x] in enumerate(noise(20, 1))]
-    assert layout_of(keyed).left_out == (("unit", "the key"),)
+    assert layout_of(keyed, scope="key").left_out == (("unit", "the key"),)
+    assert layout_of(keyed).describe() == "1 feature: x; categories: unit"
 
 
 @pytest.mark.parametrize(
@@ -103,14 +111,8 @@ def test_an_embedding_stands_alone_and_a_short_array_does_not():
 
 @pytest.mark.parametrize("odd", [[1.5], {"hello": 1}, {"features": [1, 2]}, b"junk", None, [[1.5]] * 50])
 def test_one_odd_first_message_decides_nothing(odd):
-    assert layout_of([odd]) is None
+    assert why_waiting([odd])
     assert layout_of([odd, *noise(4, 3)]).width == 3
-
-
-def test_it_waits_for_a_full_sample_while_more_is_coming():
-    sample = messages(noise(SAMPLE_SIZE, 2))
-    assert infer_layout(sample[:-1], InputSettings(), NO_REGISTRY, final=False) is None
-    assert infer_layout(sample, InputSettings(), NO_REGISTRY, final=False).width == 2
 
 
 def nested(depth):
@@ -129,7 +131,7 @@ def nested(depth):
         (ORDERS, {"id_field": "uid"}, "--id-field uid matches nothing"),
         (ORDERS, {"time_field": "note"}, "neither ISO 8601"),
         (ORDERS, {"filter": ("note=y",)}, "no record passes"),
-        ([{"a\x1b[2J\n": "x"}] * 5, {}, r"'a\x1b[2J\n' (text)"),
+        ([{"a\x1b[2J\n": "x" * 99}] * 5, {}, r"'a\x1b[2J\n' (free text)"),
         ([[0.5] * (MAX_FEATURES + 1)] * 3, {}, "over the limit"),
         ([nested(MAX_DEPTH + 1)] * 3, {}, "over the limit"),
         ([[1.5], [1.5, 2], [1.5, 2, 3], [1.5, 2, 3, 4]], {}, "varies in type or length"),

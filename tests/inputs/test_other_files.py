@@ -1,4 +1,4 @@
-"""JSON Lines, Parquet, .npy and standard input."""
+"""Files other than text tables, archives, folders and standard input."""
 
 import gzip
 import json
@@ -6,6 +6,7 @@ import os
 import pty
 import subprocess
 import sys
+import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -49,6 +50,65 @@ def test_each_format_plain_gzipped_and_piped(tmp_path, kind):
     assert (float(piped.stdout), piped.stderr) == (pytest.approx(np.sum(ROWS)), b"")
 
 
+def zipped(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def workbook(path, **sheets):
+    with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
+        for name, frame in sheets.items():
+            frame.to_excel(writer, sheet_name=name, index=False, startrow=2, startcol=1)
+
+
+def parts(path):
+    (path / "site=north").mkdir(parents=True)
+    (path / "_SUCCESS").touch()
+    for part in range(14):
+        FRAME[50 * part : 50 * part + 50].to_parquet(path / f"site=north/part-{part}.parquet")
+
+
+def packed(codec):
+    return lambda path: path.write_bytes(pa.compress(FRAME.to_csv().encode(), codec, asbytes=True))
+
+
+SAVED = {
+    "zip": lambda path: zipped(path, {"in/a.csv": FRAME.to_csv(), "__MACOSX/._a.csv": "\0"}),
+    "zstd": packed("zstd"),
+    "lz4": packed("lz4"),
+    "bz2": lambda path: FRAME.to_csv(path, compression="bz2"),
+    "xz": lambda path: FRAME.to_csv(path, compression="xz"),
+    "xlsx": lambda path: workbook(path, notes=FRAME[:1], readings=FRAME),
+    "feather": FRAME.to_feather,
+    "folder": parts,
+    "one line of JSON": lambda path: FRAME.to_json(path, orient="records"),
+    "indented JSON": lambda path: FRAME.to_json(path, orient="records", indent=2),
+    "indented objects": lambda path: path.write_text(
+        "\n".join(json.dumps(record, indent=1) for record in FRAME.to_dict("records"))
+    ),
+    "JSON by columns": FRAME.to_json,
+    "JSON with names beside rows": lambda path: FRAME.to_json(path, orient="split"),
+    "JSON with a schema": lambda path: FRAME.to_json(path, orient="table"),
+    "UTF-16 lines": lambda path: path.write_text(FRAME.to_json(orient="records", lines=True), "utf-16"),
+    "printed frame": lambda path: path.write_text(FRAME.to_string()),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_the_same_rows_however_they_were_saved(tmp_path, form):
+    SAVED[form](tmp_path / "data")
+    names, values, _ = replay(tmp_path / "data")
+    assert (names, values.tolist()) == (("a", "b", "c"), ROWS)
+
+
+def test_a_sheet_by_name_and_a_column_from_a_folder(tmp_path):
+    workbook(tmp_path / "book.xlsx", one=FRAME[:9], two=FRAME[9:20])
+    assert replay(tmp_path / "book.xlsx", {"sheet": "two"})[1].tolist() == ROWS[9:20]
+    parts(tmp_path / "parts")
+    assert replay(tmp_path / "parts")[2]["vectors"][-1][5] == {"site": "north"}
+
+
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     WRITERS["csv"](tmp_path / "data.csv")
     screen, terminal = pty.openpty()
@@ -65,7 +125,7 @@ def test_json_lines_with_blank_and_bad_lines(tmp_path):
     lines = [json.dumps({"unit": n % 3, "x": row[0]}) for n, row in enumerate(ROWS)]
     path = tmp_path / "data.jsonl"
     path.write_text("\ufeff" + "\r\n".join([*lines[:2], "", "oops", *lines[2:]]))
-    names, values, result = replay(path, {"key_field": "unit"})
+    names, values, result = replay(path, key_field="unit")
     assert (names, len(values), result["rejects"]) == (("x",), 700, [(2, None, "not_json")])
 
 
@@ -91,10 +151,10 @@ def test_parquet_types(tmp_path):
         "vector": [[1.0, 2.0], [None, 3.0], None, [1.0], [1.0, 2.0]],
     }
     pq.write_table(pa.table(columns), tmp_path / "data.parquet")
-    names, values, result = replay(tmp_path / "data.parquet", {"key_field": "id"}, time_field="at")
+    names, values, result = replay(tmp_path / "data.parquet", key_field="id", time_field="at")
     assert names == ("map.k", "money", "nest.n", "single", "vector[0]", "vector[1]")
     assert values[0].tolist() == [0.5, 0.1, 2.0**53, float(np.float32(0.1)), 1, 2]
-    assert result["vectors"][1][3:] == ("q", repr(at.timestamp()))
+    assert result["vectors"][1][3:5] == ("q", repr(at.timestamp()))
     assert result["rejects"] == [(3, None, "wrong_length"), (4, None, "not_finite")]
     assert replay(tmp_path / "data.parquet", features=names[1:4])[2]["rejects"] == [(4, None, "not_finite")]
 
@@ -124,16 +184,27 @@ def test_npy_as_packed_messages(tmp_path, packing):
     ("name", "write", "words"),
     [
         ("absent.csv", lambda path: None, "No such file"),
-        ("folder", lambda path: path.mkdir(), "Is a directory"),
+        ("folder", lambda path: path.mkdir(), "no data files"),
         ("cube.npy", lambda path: np.save(path, np.ones((2, 2, 2))), "shape"),
         ("wide.npy", lambda path: np.save(path, np.ones((2, 9000))), "over the limit"),
         ("objects.npy", lambda path: np.save(path, np.array([{}, 1])), "Python objects"),
         ("words.npy", lambda path: np.save(path, ["a"]), "not numbers"),
-        ("arrays.npz", lambda path: np.savez(path, ROWS), "numpy.save"),
+        ("arrays.npz", lambda path: np.savez(path, ROWS, ROWS), "numpy.save"),
         ("cut.parquet", lambda path: path.write_bytes(FRAME.to_parquet()[:-50]), "cannot read"),
         ("empty.parquet", lambda path: FRAME[:0].to_parquet(path), "no data rows"),
-        ("long.jsonl", lambda path: path.write_bytes(b"[" + b"1," * MAX_MESSAGE_BYTES), "over the limit"),
-        ("pretty.json", lambda path: FRAME.to_json(path, orient="records", indent=1), "one line"),
+        (
+            "long.jsonl",
+            lambda path: path.write_bytes(b"[1]\n[" + b"1," * MAX_MESSAGE_BYTES),
+            "over the limit",
+        ),
+        ("cut.json", lambda path: path.write_text(FRAME.to_json(indent=1)[:-9]), "not JSON"),
+        (
+            "bomb.gz",
+            lambda path: path.write_bytes(gzip.compress(b"[1]" + b"\n" * 2**20) * 80),
+            "expands over",
+        ),
+        ("mixed.zip", lambda path: zipped(path, {"a.csv": "", "b.pdf": ""}), "several kinds: a.csv, b.pdf"),
+        ("two.xlsx", lambda path: workbook(path, one=FRAME[:9], two=FRAME[:9]), "--sheet to one of one, two"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, name, write, words):
@@ -146,4 +217,4 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, name, write, words):
 def test_an_unknown_key_field(tmp_path, kind):
     WRITERS[kind](tmp_path / f"data.{kind}")
     with pytest.raises(UsageError, match="--key-field"):
-        replay(tmp_path / f"data.{kind}", {"key_field": "unit"})
+        replay(tmp_path / f"data.{kind}", key_field="unit")

@@ -1,10 +1,11 @@
 """When a hardly used layout gives way."""
 
 import pytest
-from eddyline_worker.inputs.probation import Probation
 
 from eddyline_worker.config.input_settings import InputSettings
-from testkit.messages import NO_REGISTRY, decoder_for, messages, noise
+from eddyline_worker.inputs.decoder import Decoder
+from eddyline_worker.inputs.inference.probation import Probation
+from testkit.messages import NO_REGISTRY, decoder_for, layout_of, messages, noise
 
 SMOKE = [{"a": a, "test": b} for a, b in noise(3, 2)]
 REAL = [{"temp": a, "flow": b} for a, b in noise(60, 2)]
@@ -23,7 +24,8 @@ REAL = [{"temp": a, "flow": b} for a, b in noise(60, 2)]
     ],
 )
 def test_another_layout_must_fit_many_more_messages(following, rows_assigned, names):
-    probation, decoder = Probation(InputSettings(), NO_REGISTRY), decoder_for(SMOKE)
+    probation = Probation(layout_of, lambda layout: Decoder(layout, InputSettings(), NO_REGISTRY))
+    decoder = decoder_for(SMOKE)
     *earlier, last = messages(following)
     probation.better_layout(decoder, earlier, rows_assigned)
     layout = probation.better_layout(decoder, [last], rows_assigned)

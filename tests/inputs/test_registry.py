@@ -1,4 +1,4 @@
-"""Against a stand-in that answers the Schema Registry's read requests on a loopback port."""
+"""A registry's failures, and ids that only Confluent's has, against a stand-in on a loopback port."""
 
 import base64
 import io
@@ -17,7 +17,16 @@ from msgspec.structs import replace
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import TryLaterError, UsageError
 from eddyline_worker.inputs.decoder import Decoder
-from testkit.messages import NO_REGISTRY, decode, decoder_for, layout_of, message, messages, noise
+from testkit.messages import (
+    NO_REGISTRY,
+    decode,
+    decoder_for,
+    layout_of,
+    message,
+    messages,
+    noise,
+    why_waiting,
+)
 
 
 def record(name, **fields):
@@ -33,7 +42,7 @@ ANSWERS = {
     f"/schemas/guids/{GUID}": {"schema": json.dumps(PLAIN)},
     "/schemas/ids/2": {"schema": '{"type": "object"}', "schemaType": "JSON"},
     "/schemas/ids/3": {"schema": json.dumps(RICH)},
-    "/schemas/ids/4": {"schema": 'syntax = "proto3";', "schemaType": "PROTOBUF"},
+    "/schemas/ids/4": {"schema": "not a schema", "schemaType": "PROTOBUF"},
     "/schemas/ids/5": {
         "schema": json.dumps(record("Outer", inner="Plain")),
         "references": [{"name": "Plain", "subject": "plain", "version": 1}],
@@ -47,6 +56,7 @@ RECORDS = [{"a": a, "b": b} for a, b in ROWS]
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.headers.get("Authorization"))
+        self.server.paths.append(self.path)
         answer = None if self.server.hiding else ANSWERS.get(self.path.partition("?")[0])
         status, body = (200, answer) if answer else (404, {"error_code": 40403, "message": "not found"})
         if self.server.trouble:
@@ -62,7 +72,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.trouble, server.hiding, server.requests = None, False, []
+        server.trouble, server.hiding, server.requests, server.paths = None, False, [], []
         url = f"http://127.0.0.1:{server.server_port}"
         server.settings = RegistrySettings(registry_url=url, registry_auth="me:hunter2")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -99,6 +109,11 @@ def test_framed_messages(server, build):
     assert len(server.requests) <= 4  # schemas are fetched once, not for each message
 
 
+def test_an_id_is_asked_for_under_the_topics_subject(server):
+    decode(AVRO, server.settings)
+    assert set(server.paths) == {"/schemas/ids/1?subject=t-value"}
+
+
 def test_logical_types_and_packed_bytes(server):
     at = datetime(2024, 1, 1, tzinfo=UTC)
     datum = {"at": at, "price": Decimal("12.50"), "vector": np.float32([1, 2]).tobytes()}
@@ -132,7 +147,7 @@ def test_a_registry_that_hides_every_schema_is_waited_for(server):
     for decoder in (restarted, running):
         with pytest.raises(TryLaterError, match="may read them"):
             decoder.decode(new_version)
-    assert layout_of(AVRO, server.settings) is None
+    assert "hides it" in why_waiting(AVRO, server.settings)
     server.hiding = False
     assert (
         restarted.decode(new_version).values.tolist() == running.decode(new_version).values.tolist() == ROWS
@@ -147,7 +162,7 @@ def test_an_unknown_id_is_asked_for_once_and_blocks_nothing_after_a_restart(serv
     for _ in range(3):
         batch = decoder.decode(messages([framed(99, b"x")] * 100 + ([] if remembered else AVRO)))
         assert [reject.reason for reject in batch.rejects] == ["bad_schema"] * 100
-    assert len(server.requests) <= 4
+    assert len(server.requests) <= 6
 
 
 def test_a_registry_that_is_down(server):

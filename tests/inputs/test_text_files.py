@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import re
 
 import numpy as np
 import pytest
@@ -46,6 +47,18 @@ SAME_AS_CLEAN = {
     "european thousands": "a;b;c\n"
     + "".join(f"{a:,};{b};{c}\n" for a, b, c in ROWS).translate({44: 46, 46: 44}),
     "minus sign": CLEAN.replace(",-", ",\u2212"),
+    "units row": CLEAN.replace("\n", "\nkPa,m/s,,\n", 1),
+    "units in cells": "a,b,c\n" + "".join(f"${a},{b} °C,{c}%\n" for a, b, c in ROWS),
+    "accountants' negatives": re.sub(
+        r"-([\d.]+),s", r"\1-,s", re.sub(r"-([\d.]+)(,[-\d])", r"(\1)\2", CLEAN)
+    ),
+    "lined up": each_line(lambda line: "".join(f"{cell:>12}" for cell in line.split(","))),
+    "header twice": CLEAN.replace("site 1\n", "site 1\na,b,c,site\n", 1),
+    "annotated": "#group,false,false,true\n#datatype,double,double,string\n" + CLEAN,
+    **{
+        name: CLEAN.replace("site 1", "Köln").encode(name)
+        for name in ("cp1252", "utf-16", "utf-16-le", "utf-32")
+    },
     "row names": "a,b,c,site\n" + "".join(f'"{n}",{line}\n' for n, line in enumerate(BODY)),
     "pandas index": ",a,b,c,site\n" + "".join(f"{n},{line}\n" for n, line in enumerate(BODY)),
 }
@@ -89,17 +102,14 @@ def test_gzip(save):
 @pytest.mark.parametrize(
     ("content", "options", "first"),
     [
-        ("a;b\n1,234;5\n9,000;7\n2,100;1\n", {"decimal": "comma"}, [1.234, 5]),
-        ("a;b\n1,234;5\n9,000;7\n2,100;1\n", {"decimal": "point"}, [1234, 5]),
         ("400,410\n1,5\n9,2\n3,3\n", {"header": "yes"}, [1, 5]),
         ("0,1\n1,5\n9,2\n3,3.5\n", {"header": "no"}, [0, 1]),
         ("0,1\n1,5\n9,2\n3,3\n", {}, [0, 1]),
         ("7,7\na,b\n1,5\n9,2\n3,3\n", {"skip_lines": 1}, [1, 5]),
         ("a:b\n1:5\n9:2\n3:3\n", {"separator": ":"}, [1, 5]),
-        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}, ROWS[0]),
-        (CLEAN.replace("site", "Köln").encode("cp1252"), {"encoding": "cp1252"}, ROWS[0]),
+        (CLEAN.replace("site", "東京").encode("shift_jis"), {"encoding": "shift_jis"}, ROWS[0]),
     ],
-    ids=range(9),
+    ids=range(6),
 )
 def test_options_settle_what_is_ambiguous(save, content, options, first):
     assert replay(save(content), options)[1][0].tolist() == first
@@ -111,22 +121,20 @@ def test_options_settle_what_is_ambiguous(save, content, options, first):
         ("a;b\n1,234;5\n2,100;7\n", "set --decimal"),
         ("a;b\n1,5;5.5\n2,1;7.25\n", "both as"),
         ("x\n1,5\n7\n2,25\n", "set --separator"),
-        ("a    b\n1.5  2\n10.5 3\n", "runs of spaces"),
         ("", "no data rows"),
         ("a,b\n", "no data rows"),
         ("a,a\n1.5,2\n", "more than one column is named a"),
-        ("a,b\nx,y\nz,w\n", "no measurements"),
+        ("id,email\nx,y\nz,w\n", "no measurements"),
         (CLEAN.replace("site 2", '"site 2', 1), "quote is never closed"),
         (CLEAN.replace("site 2", '"site 2', 2), "quote is never closed"),
         (CLEAN + '"' + "\n".join(BODY[:3]), "quote is never closed"),
-        (CLEAN.encode("utf-16"), "--encoding"),
-        (CLEAN.replace("site", "Köln").encode("cp1252"), "--encoding"),
+        (CLEAN.encode() + b"1,2,3,\x81\x8d\xff\n", "--encoding"),
         (gzip.compress(CLEAN.encode())[:-20], "cannot read"),
-        (b"PK\x03\x04...", "workbook"),
+        (b"PK\x03\x04...", "not a zip file"),
         ("1.5," * 20_000 + "1\n", "over the limit"),
         ("1.5," * 2**20, "over the limit"),
     ],
-    ids=range(17),
+    ids=range(15),
 )
 def test_a_file_that_cannot_be_read_says_why(save, content, words):
     with pytest.raises(UsageError, match=words) as error:
@@ -135,11 +143,35 @@ def test_a_file_that_cannot_be_read_says_why(save, content, words):
     assert "\n" not in str(error.value)
 
 
+@pytest.mark.parametrize(("mark", "first"), [("comma", 1.234), ("point", 1234)])
+def test_the_decimal_mark_can_be_given(save, mark, first):
+    assert replay(save("a;b\n1,234;5\n9,000;7\n2,100;1\n"), decimal=mark)[1][0].tolist() == [first, 5]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_keep_their_letters(save, encoding):
+    assert replay(save(CLEAN.replace("a,b", "a °C,bé µ").encode(encoding)))[0] == ("a °C", "bé µ", "c")
+
+
+def test_codes_flags_and_missing_codes(save):
+    path = save("zip,ok,x,y\n" + "02139,TRUE,1.5,-200\n10001,False,-200.0,2.5\n" * 4)
+    _, values, result = replay(path, categories=("zip",), missing_values=("-200",))
+    np.testing.assert_equal(values[:2], [[1.5, np.nan], [np.nan, 2.5]])
+    assert [row[5] for row in result["vectors"][:2]] == [
+        {"ok": "true", "zip": "02139"},
+        {"ok": "false", "zip": "10001"},
+    ]
+
+
 def test_bad_rows_keep_their_offsets(save):
     extra = ["1,2", "1,oops,3,x", "1,inf,3,x", ",NA,?,x", "1,2,3,4,5", "1,N/A,3,x"]
     _, values, result = replay(save(CLEAN + "\n".join(extra)))
-    reasons = ["wrong_shape", "not_numbers", "not_finite", "missing", "wrong_shape"]
-    assert result["rejects"] == [(40 + n, None, reason) for n, reason in enumerate(reasons)]
+    assert result["rejects"] == [
+        (40, None, "wrong_shape"),
+        (42, None, "not_finite"),
+        (44, None, "wrong_shape"),
+    ]
+    assert result["misfits"] == [(41, None, "not_numbers"), (43, None, "missing")]
     np.testing.assert_equal(values[-1], [1, np.nan, 3])
     assert result["vectors"][-1][0] == 45
 
@@ -154,9 +186,17 @@ def test_ids_keys_times_and_filters(save):
         f"{n:03},{n % 2 + 5},2024-01-0{n + 1},{zone},{n * n % 7}.5" for n, zone in enumerate(["NA", "EU"] * 4)
     ]
     path = save("\n".join(["ID,unit,day,zone,x", *lines]))
-    names, _, result = replay(path, {"key_field": "unit"}, time_field="day", filter=("zone=NA",))
+    names, _, result = replay(path, key_field="unit", time_field="day", filter=("zone=NA",))
     assert names == ("x",)
-    assert result["vectors"][1] == (2, None, ["4.5"], "002", "1704240000.0")
+    assert result["vectors"][1] == (
+        2,
+        None,
+        ["4.5"],
+        "002",
+        "1704240000.0",
+        {"unit": "5", "zone": "NA"},
+        b"5",
+    )
 
 
 def test_arrays_in_cells(save):
@@ -190,4 +230,4 @@ def test_damage_anywhere_in_a_file_of_many_blocks(save, monkeypatch, seed):
         save("id,a,b,c\n" + "".join(f"{n},{','.join(row)}\n" for n, row in enumerate(rows)))
     )
     assert result["messages"] == len(result["vectors"]) + len(result["rejects"]) == 2000
-    assert all(offset == record_id for offset, _, _, record_id, _ in result["vectors"])
+    assert all(offset == record_id for offset, _, _, record_id, *_ in result["vectors"])

@@ -30,14 +30,16 @@ Reason = Literal[
 ]
 
 
-class Message(Protocol):
+class HasHeaders(Protocol):
+    def headers(self) -> object: ...
+
+
+class Message(HasHeaders, Protocol):
     """The part of a Kafka message that decoding reads."""
 
     def value(self) -> str | bytes | None: ...
 
     def key(self) -> str | bytes | None: ...
-
-    def headers(self) -> object: ...
 
     def topic(self) -> str | None: ...
 
@@ -46,7 +48,7 @@ class Message(Protocol):
     def timestamp(self) -> tuple[int, int]: ...
 
 
-def headers_of(message: Message) -> Headers:
+def headers_of(message: HasHeaders) -> Headers:
     """The headers, less any whose name is not UTF-8. Always read a message's headers through this.
 
     For such a name, confluent-kafka keeps a pair with a null pointer in it, which crashes whoever reads it.
@@ -73,7 +75,14 @@ class Payload(NamedTuple):
     def key(self) -> None:
         return None
 
-    headers = topic = partition = key
+    def headers(self) -> None:
+        return None
+
+    def topic(self) -> None:
+        return None
+
+    def partition(self) -> None:
+        return None
 
     def timestamp(self) -> tuple[int, int]:
         return 0, 0
@@ -145,7 +154,7 @@ class Batch:
     def locate(
         self, partitions: Ints, offsets: Ints, timestamps: Floats, keys: list[bytes | None] | None
     ) -> None:
-        """Take each message's place in Kafka, and its key if given. Its timestamp fills in for a time field."""
+        """Take each message's place in Kafka, its key if given, and its timestamp where a row has none."""
         sources = self.sources
         self.partitions, self.offsets = partitions[sources], offsets[sources]
         self.times = np.where(np.isnan(self.times), timestamps[sources], self.times)

@@ -18,11 +18,11 @@ LATEST_SECONDS = 1e11
 class Moment(int):
     """A whole number that its schema calls a date or a time."""
 
-    seconds: float  # in one unit
+    per_second: float
 
 
-_UNITS = {"date": 86_400, "micro": 1e-6, "nano": 1e-9, "time": 1e-3}
-MOMENTS = {word: type("Moment", (Moment,), {"seconds": seconds}) for word, seconds in _UNITS.items()}
+_UNITS = {"date": 1 / 86_400, "micro": 1e6, "nano": 1e9, "time": 1e3}
+MOMENTS = {word: type("Moment", (Moment,), {"per_second": rate}) for word, rate in _UNITS.items()}
 
 
 def time_unit(type_name: object) -> str | None:
@@ -84,7 +84,7 @@ def as_seconds(value: object) -> float:
     count = as_number(value)
     if count is None:
         return math.nan
-    for per_second in (1 / value.seconds,) if isinstance(value, Moment) else (1, 1e3, 1e6, 1e9):
+    for per_second in (value.per_second,) if isinstance(value, Moment) else (1, 1e3, 1e6, 1e9):
         if abs(count) < LATEST_SECONDS * per_second:
             return count / per_second
     return math.nan

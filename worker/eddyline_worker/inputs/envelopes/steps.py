@@ -14,7 +14,7 @@ from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_ROWS, MAX_VALUES
 from eddyline_worker.inputs.records import Record, lookup, replaced, without
 from eddyline_worker.inputs.values import MOMENTS, kind_of, scaled, time_unit
 
-# The key of an object that only states its value's type: in Avro's JSON, MongoDB, DynamoDB and Protobuf's JSON.
+# A key that only states its value's type, as in the JSON of Avro, MongoDB, DynamoDB and OpenTelemetry.
 _TYPE_KEY = re.compile(
     r"double|float|int|long|string|boolean|\$(number[A-Za-z]+|oid|date)|N|S|BOOL"
     r"|(double|float|int|integer|string|bool|boolean)(Value|_value)"
@@ -209,7 +209,7 @@ def _cells(record: Record, items: Any, step: Step) -> object:
 
 
 def _sparse(record: Record, indices: Any, step: Step) -> object:
-    """Indices beside values become an array, in the place of the values."""
+    """Indices beside values become an array, in the place of the values. `names` leads to its size."""
     size, [path] = step.length or 0, step.values
     dense = [0.0] * size
     try:
@@ -219,7 +219,9 @@ def _sparse(record: Record, indices: Any, step: Step) -> object:
         raise BadInput(
             "wrong_length", f"{listing([dotted(step.path)])} do not fit a vector of {size}"
         ) from None
-    return replaced(without(record, step.path), path, dense)
+    rest = without(record, step.path)
+    rest = rest if lookup(rest, step.names) is None else without(rest, step.names)
+    return replaced(rest, path, dense)
 
 
 def unwrapped(value: Any, depth: int = MAX_DEPTH) -> Any:
@@ -236,11 +238,11 @@ def unwrapped(value: Any, depth: int = MAX_DEPTH) -> Any:
     return inner
 
 
-def _decimal(digits: object, scale: Any, otherwise: object) -> object:
-    with suppress(TypeError, ValueError):
+def _decimal(digits: Any, scale: Any, otherwise: object) -> object:
+    with suppress(TypeError, ValueError, OverflowError):
         return scaled(
             digits if isinstance(digits, bytes) else base64.b64decode(digits, validate=True), int(scale)
-        )  # type: ignore[arg-type]
+        )
     return otherwise
 
 

@@ -136,7 +136,7 @@ class _Form:
             self._outer, self._row, self._decode = {}, {}, None
 
     def _struct(self, tree: Tree, prefix: Keys, route: str, routes: dict[Path, str], rows: Any = None) -> Any:
-        """Also fills `routes` with each path's attribute. Keys need not be identifiers, so they are renamed."""
+        """Also fills `routes` with each path's attribute. Keys need not be identifiers, so it renames."""
         roles, members, step = self._roles, [], self._step
         for number, (key, branch) in enumerate(tree.items()):
             path, attribute = (*prefix, key), f"f{number}"
@@ -145,9 +145,7 @@ class _Form:
             options: dict[str, Any] = {}
             if rows and step and path == step.path:
                 kind, self._rows_of = rows, attrgetter(route + attribute)
-            elif any(path in prefixes(other) and (is_leaf or path == other) for other in self._other_steps) or (feature and path in roles.handles) or (
-                rows and step and step.beside and path[0] not in step.beside
-            ):
+            elif self._forbids(path, bool(is_leaf), is_outer=bool(rows)):
                 continue
             elif not is_leaf:
                 kind = self._struct(branch, path, f"{route}{attribute}.", routes, rows)
@@ -161,6 +159,14 @@ class _Form:
             members.append((attribute, kind, msgspec.field(name=key, **options)))
         self._members += len(members)
         return msgspec.defstruct("Record", members, kw_only=True, gc=False, forbid_unknown_fields=True)
+
+    def _forbids(self, path: Path, is_leaf: bool, is_outer: bool) -> bool:
+        beside = self._step.beside if self._step and is_outer else None
+        return (
+            any(path == other or (is_leaf and path in prefixes(other)) for other in self._other_steps)
+            or (path in self._roles.features and path in self._roles.handles)
+            or (beside is not None and path[0] not in beside)
+        )
 
     def read(self, payloads: Sequence[Any], most_rows: float) -> tuple[Part | None, int]:
         """The rows found, and how many of the messages were tried."""

@@ -17,7 +17,7 @@ _REMEMBERED_PATHS = 2**16
 
 
 class Role(NamedTuple):
-    """How a field is watched. An unknown field may be barred from being a number or a category by its name."""
+    """How a field is watched. Its name may bar it from being a number, or a category."""
 
     field: Field
     known: bool

@@ -56,7 +56,7 @@ def find_dialect(head: str, options: FileSettings, decimal: str) -> Dialect:
 
 
 def _gaps(lines: list[str]) -> str | None:
-    """What parts columns that are lined up with spaces. A single space may lie inside a cell, as in a time."""
+    """What parts columns that are lined up with spaces. One space may lie inside a cell, as in a time."""
     rows = [line.strip() for line in lines[:STUDIED_ROWS] if line.strip()]
     if not any(re.search(r"^ |  \S", line) for line in lines[:STUDIED_ROWS][-100:]):
         return None

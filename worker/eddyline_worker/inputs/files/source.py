@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePath
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -59,7 +60,7 @@ def read_blocks(path: str, settings: InputSettings, options: FileSettings) -> Ge
 
 
 def _data_files(names: list[PurePath], holder: str) -> list[PurePath]:
-    """The parts of one table, in order. Spark, macOS and others add files whose names start with _ or a dot."""
+    """The parts of one table, in order. Spark and macOS add files whose names start with _ or a dot."""
     names = [name for name in names if not any(key.startswith(("_", ".")) for key in name.parts)]
     if len({name.suffix for name in names}) != 1:
         found = f"files of several kinds: {listing(sorted(map(str, names)))}" if names else "no data files"
@@ -78,7 +79,7 @@ def _with_partition(block: Block, part: PurePath) -> Block:
 class _FileReader:
     def __init__(self, path: Path | None, settings: InputSettings, options: FileSettings, stack: ExitStack):
         self._path, self._settings, self._options, self._stack = path, settings, options, stack
-        self._file = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
+        self._file: Any = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
         self._size = path.stat().st_size if path and path.is_file() else 0
         self._consumed = 0
         self.done: float | None = None  # the share of the file that has been read, if that is known
@@ -88,7 +89,7 @@ class _FileReader:
 
     def _chunks(self) -> Iterator[bytes]:
         # A pipe's lines are passed on as they come, so that `tail -f` can feed a topic.
-        read = self._file.read if self._file.seekable() else self._file.read1  # type: ignore[attr-defined]
+        read = self._file.read if self._file.seekable() else self._file.read1
         for chunk in iter(partial(read, streams.CHUNK_BYTES), b""):
             self._consumed += len(chunk)
             self.done = self._consumed / self._size if self._size else None

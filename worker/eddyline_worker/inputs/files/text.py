@@ -182,7 +182,7 @@ def _without_totals(pieces: Iterator[Piece]) -> Iterator[Piece]:
 
 
 def _without_blanks(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Spreadsheets save an empty row as a run of separators, and files that were joined repeat their header."""
+    """Spreadsheets save an empty row as a run of separators, and joined files repeat their header."""
     is_header = pc.equal(batch.columns[-1], batch.schema.names[-1]).fill_null(False)
     if is_header.true_count and batch.num_columns > 1:
         batch = batch.filter(

@@ -116,7 +116,7 @@ class TrainingFile:
     def _as_in_file(self, sample: Sample, field: Field) -> Field | None:
         path = _find(sample, field.path, self._stream)
         if path is None or not field.is_number:
-            return path and Field(path, kind="code")
+            return Field(path, kind="code") if path else None
         own = shape_of(path, sample.values.get(path, {}).values(), self._settings, named=True)
         if field in self._stream.fields and (
             isinstance(own, str) or not own.is_number or own.length != field.length
@@ -145,7 +145,7 @@ class TrainingFile:
 
 
 def _find(sample: Sample, path: Path, stream: Layout) -> Path | None:
-    """A file may name a field without the objects around it, as temp for after.temp, if that is unambiguous."""
+    """A file may leave off the objects around a field, as in temp for after.temp, if that is clear."""
     paths = [field.path for field in (*stream.fields, *stream.watched) if field.path != path]
     for start in range(len(path)):
         if dotted(path[start:]) in sample.paths and not (

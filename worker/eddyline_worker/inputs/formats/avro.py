@@ -12,13 +12,12 @@ from eddyline_worker.inputs.values import MOMENTS, scaled, time_unit
 
 # fastavro's own logical types fail on valid values, such as a date after the year 9999. These never do.
 OURS = "eddyline."
+_READERS: dict[str, Any] = fastavro.read.LOGICAL_READERS
 for _type in ("int", "long"):
     for _unit, _moment in MOMENTS.items():
-        fastavro.read.LOGICAL_READERS[f"{_type}-{OURS}{_unit}"] = lambda value, *_, kind=_moment: kind(value)
+        _READERS[f"{_type}-{OURS}{_unit}"] = lambda value, *_, kind=_moment: kind(value)
 for _type in ("bytes", "fixed"):
-    fastavro.read.LOGICAL_READERS[f"{_type}-{OURS}decimal"] = lambda data, it, _: scaled(
-        data, it.get("scale", 0)
-    )
+    _READERS[f"{_type}-{OURS}decimal"] = lambda data, it, _: scaled(data, it.get("scale", 0))
 
 
 class AvroParser:

@@ -59,7 +59,7 @@ class Choice:
     ) -> None:
         """`outer` fields describe a whole message, and `reserved` ones are its id and time."""
         self._sample, self._settings, self._scope, self._outer = sample, sample.settings, scope, outer
-        self._key_path = sample.paths.get(sample.settings.key_field or "")
+        self._key_path = sample.paths.get(name) if (name := sample.settings.key_field) else None
         self._times = [
             as_seconds(lookup(record, time_path)) if time_path else message.timestamp()[1]
             for record, message in zip(sample.records, sample.sources, strict=True)
@@ -263,7 +263,7 @@ class Choice:
         return [self._fields[field.path] for field in fields]
 
     def _listed(self) -> list[Field]:
-        sample, chosen = self._sample, {}
+        sample, chosen = self._sample, dict[Path, Field]()
         for pattern in self._settings.features:
             paths = [path for path in sample.values if matches((pattern,), dotted(path))]
             if not paths:

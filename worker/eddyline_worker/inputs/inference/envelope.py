@@ -36,7 +36,7 @@ _SIZE_KEYS = ("size", "dim", "dims", "dimension", "dimensions", "length")
 
 
 def find_envelope(documents: Sequence[Document], settings: InputSettings) -> tuple[Sample, set[Path]]:
-    """The sample in its envelope, and the fields that describe a whole message rather than one of its rows."""
+    """The sample in its envelope, and the fields that describe a whole message rather than one row."""
     sample = Sample(documents, _first_steps([content for _, content in documents], settings), settings)
     tried: set[Step] = set()
     outer: set[Path] = set()
@@ -79,7 +79,11 @@ def _next_steps(sample: Sample, tried: set[Step]) -> list[Step]:
         for path, found in sample.values.items()
         if found and path[: len(body)] == body and not matches(ignored, dotted(path))
     }
-    lists = {path: values for path, values in fields.items() if _most(values, _is_list) and len(values) > 1}
+    lists = {
+        path: values
+        for path, values in fields.items()
+        if _most(values, _is_list) and len(values) > (sample.messages > 1)
+    }
     finders = (
         _types(sample),
         (Step("text", path) for path, values in fields.items() if _most(values, parse_text)),
@@ -183,13 +187,11 @@ def sparse_values(path: Path, paths: Iterable[Path]) -> Path | None:
 
 def _sparse_vectors(sample: Sample, lists: dict[Path, list[Any]]) -> Iterator[Step]:
     for path in lists:
-        sizes = [size for key in _SIZE_KEYS for size in sample.values.get((*path[:-1], key), {}).values()]
-        if (values := sparse_values(path, lists)) and sizes and sizes.count(size := sizes[0]) == len(sizes):
-            yield from (
-                [Step("sparse", path, values=(values,), length=size)]
-                if size in range(1, MAX_FEATURES + 1) and type(size) is int
-                else []
-            )
+        for size_path in ((*path[:-1], key) for key in _SIZE_KEYS):
+            sizes = list(sample.values.get(size_path, {}).values())
+            is_fixed = sizes and type(sizes[0]) is int and sizes.count(sizes[0]) == len(sizes)
+            if is_fixed and 0 < sizes[0] <= MAX_FEATURES and (values := sparse_values(path, lists)):
+                yield Step("sparse", path, names=size_path, values=(values,), length=sizes[0])
 
 
 def _holds_tensors(sample: Sample, path: Path, values: list[Any]) -> bool:
@@ -292,7 +294,8 @@ def _columns(sample: Sample, lists: dict[Path, list[Any]]) -> Iterator[Step]:
     """Lists in one object whose length varies from message to message, but not from list to list."""
     groups = defaultdict(list)
     for path, values in lists.items():
-        if all(map(_is_list, values)) and len(set(lengths := tuple(map(len, values)))) > 1:
+        lengths = tuple(len(value) if _is_list(value) else -1 for value in values)
+        if Counter(lengths).most_common(1)[0][1] < 0.9 * len(lengths):
             groups[path[:-1], lengths].append(path)
     for (holder, _), paths in groups.items():
         is_sparse = any(sparse_values(path, paths) for path in paths)

@@ -25,11 +25,7 @@ def fit(decoder: Decoder, messages: Sequence[Message]) -> float:
     while messages:
         batch = decoder.decode(messages, _ROWS_AT_ONCE)
         known = batch.others.values[:, : len(decoder.roles.watched)]
-        present = (
-            np.isfinite(batch.values).mean(axis=1)
-            if decoder.layout.fields
-            else np.isfinite(known).any(axis=1)
-        )
+        present = np.isfinite(batch.values if decoder.layout.fields else known).mean(axis=1)
         total += float((present / np.bincount(batch.sources)[batch.sources]).sum())
         messages = messages[batch.messages :]
     return total

@@ -1,0 +1,176 @@
+"""The fields that are not features: which are watched, as what, and which never reach a batch."""
+
+import numpy as np
+import pytest
+
+from eddyline_worker.config.input_settings import InputSettings
+from eddyline_worker.errors import UsageError
+from eddyline_worker.inputs.decoder import Decoder
+from eddyline_worker.inputs.limits import MAX_UNKNOWN
+from testkit.messages import (
+    NO_REGISTRY,
+    decode,
+    decode_all,
+    decoder_for,
+    layout_of,
+    message,
+    messages,
+    noise,
+    watched,
+)
+
+RNG = np.random.default_rng(0)
+X = [x for [x] in noise(500, 1)]
+LOG = [{"x": x, "y": -x, "site": "ab"[n % 2], "score": abs(x)} for n, x in enumerate(X[:40])]
+FIRST, LAST = ["Ana", "Bo", "Chidi", "Dara", "Eli"], ["Ito", "Khan", "Lund", "Moss"]
+
+
+def beside_x(name, value):
+    return [{"x": x, name: value(n)} for n, x in enumerate(X)]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("dest", lambda n: "".join(np.random.default_rng(RNG.integers(100)).choice(list("ABCDEFGH"), 3))),
+        ("path", lambda n: f"/api/v1/items/{n % 30}"),
+        ("host", lambda n: f"web-{n % 40:02}.example.org"),
+        ("city", lambda n: f"{FIRST[n % 5]} {LAST[n % 4]}"),
+        ("http", lambda n: ["200", "404", "503"][n % 3]),
+        ("network", lambda n: ["4G", "5G", "LTE"][n % 3]),
+        ("mixed", lambda n: [1, 2, "other"][n % 3]),
+        ("flag", lambda n: n % 2 == 0),
+    ],
+)
+def test_categories(name, value):
+    assert layout_of(beside_x(name, value)).describe() == f"1 feature: x; categories: {name}"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "why"),
+    [
+        ("contact", lambda n: f"p{n % 5}@example.org", "id or personal"),
+        ("from", lambda n: f"10.0.0.{n % 9}", "id or personal"),
+        ("ship_to", lambda n: f"{n % 9} Mill Road", "id or personal"),
+        ("tel", lambda n: f"0{7 * 10**9 + n % 9}", "id or personal"),
+        ("buyer", lambda n: f"{FIRST[n % 5]} {LAST[n % 4]}", "personal"),
+        ("first_name", lambda n: FIRST[n % 5], "personal"),
+        ("ref", lambda n: f"R-{n * 7919:x}", "id"),
+        ("review", lambda n: f"it broke after {n % 200} days of use", "free text"),
+        ("seen", lambda n: f"2024-03-{1 + n % 3:02}", "timestamp"),
+        ("seen", lambda n: f"3 Mar 2024 1{n % 3}:00", "timestamp"),
+        ("by_word", lambda n: {f"w{n % 90}": 1, f"v{n % 70}": 2}, "its keys are data"),
+    ],
+)
+def test_private_fields_never_reach_a_batch(name, value, why):
+    contents = beside_x(name, value)
+    assert layout_of(contents).left_out == ((name, why),)
+    assert decode(contents).others[::2] == ((), {})
+
+
+def test_categories_alone_are_a_stream():
+    decoded = decode([{"site": "a", "ok": True}, {"site": "b"}, {"site": "a"}, {}])
+    assert (decoded.values.shape, watched(decoded)[0]) == ((3, 0), {"ok": "true", "site": "a"})
+    assert [reject.reason for reject in decoded.rejects] == ["missing"]
+
+
+def test_numbers_that_are_only_watched():
+    contents = [
+        {"features": {"x": x, "rare": x if n % 3 == 0 else None}, "score": x, "late": None}
+        | ({"retries": 1 + n % 3} if n % 4 == 0 else {})
+        for n, x in enumerate(X)
+    ]
+    assert (
+        layout_of(contents).describe() == "1 feature: features.x; also watched: features.rare, retries, score"
+    )
+    assert watched(decode(contents))[1] == {"retries": 0, "score": X[1]}
+
+
+def test_unknown_fields_are_typed_by_their_own_values():
+    news = {"late": 2, "on": True, "in": {"tag": "t"}, "site": 5, "list": [1], "user_id": 7, "email": "e"}
+    decoded = decoder_for(LOG).decode(messages([LOG[0] | news, LOG[0] | {"late": "soon"}]))
+    assert watched(decoded) == [
+        {"late": 2, "on": "true", "in.tag": "t", "site": 5},
+        {"late": "soon", "site": "a"},
+    ]
+
+
+def test_the_columns_are_the_same_object_until_they_change():
+    decoder = decoder_for(LOG)
+    assert (
+        decoder.decode(messages(LOG)).others.columns is decoder.decode(messages([b"?", *LOG])).others.columns
+    )
+
+
+def test_unknown_fields_are_bounded():
+    contents = [LOG[0] | {f"k{n}.{key}": 1 for key in range(100)} for n in range(20)]
+    batches = decode_all(decoder_for(LOG), messages(contents))
+    assert {len(row) for batch in batches for row in watched(batch)} == {MAX_UNKNOWN + 1}
+    assert sum(map(len, batches)) == 20 and max(len(batch.others.columns) for batch in batches) < 400
+
+
+@pytest.mark.parametrize(
+    ("value", "category"), [("secret", {"y": "secret"}), (True, {"y": "true"}), ([1], {}), ({}, {})]
+)
+def test_a_feature_of_the_wrong_type_is_a_misfit(value, category):
+    decoded = decoder_for(LOG).decode(messages([LOG[0], {"x": 1, "y": value}]))
+    np.testing.assert_equal(decoded.values[1], [np.nan, 1, np.nan])
+    assert (watched(decoded)[1], decoded.misfits[1][:2], decoded.rejects) == (
+        category,
+        (1, "not_numbers"),
+        [],
+    )
+    assert "secret" not in decoded.misfits[1].detail
+
+
+def test_a_row_with_no_feature_is_a_misfit_only_if_it_has_a_watched_field():
+    contents = messages([{"site": "a"}, {"other": 1}])
+    decoded = decoder_for(LOG).decode(contents)
+    assert (decoded.misfits[0].reason, [reject[:2] for reject in decoded.rejects]) == (
+        "missing",
+        [(1, "missing")],
+    )
+    assert len(decoder_for(LOG, missing="reject").decode(contents).rejects) == 2
+
+
+def test_another_unit_is_not_read_as_the_usual_one():
+    decoder = decoder_for([{"t": f"{x} °C"} for x in X])
+    decoded = decoder.decode(messages([{"t": "(1,200.5 °C)"}, {"t": "NaN", "u": 1}, {"t": "70 °F"}]))
+    assert (decoded.values[0, 0], decoded.misfits[1].reason) == (-1200.5, "not_numbers")
+
+
+def test_listed_features_exclude_other_numbers_but_not_outputs_or_categories():
+    described = "1 feature: x; also watched: score; categories: site; left out: y (not in --features)"
+    assert layout_of(LOG, features=("x",)).describe() == described
+
+
+def test_the_settings_for_watched_fields_may_change():
+    def first_row(layout, **settings):
+        return watched(Decoder(layout, InputSettings(**settings), NO_REGISTRY).decode(messages(LOG[:1])))[0]
+
+    layout = layout_of(LOG, features=("x",), ignore=("site",))
+    assert dict(layout.left_out)["site"] == "--ignore"
+    assert first_row(layout, ignore=("s*",), watch=("y*",)) == {"y": -X[0]}
+    assert first_row(layout, categories=("score",)) == {"site": "a", "score": str(abs(X[0]))}
+    with pytest.raises(UsageError, match="--ignore names x, which the models already have as a feature"):
+        first_row(layout, ignore=("?",))
+
+
+def traffic(hosts):
+    totals = np.cumsum(RNG.integers(1, 9000, (500, hosts)), axis=0) + 10**7 * RNG.permutation(hosts)
+    rows = [
+        {"host": f"h{n % hosts}", "sent": int(totals[n, n % hosts]), "x": x, "at": n} for n, x in enumerate(X)
+    ]
+    return [message(row, key=row["host"].encode()) for row in rows]
+
+
+def test_a_counter_is_a_rate_where_a_model_has_one_series_of_it():
+    assert (layout_of(traffic(1)).counters, layout_of(traffic(1)).names) == ({"sent": "row"}, ("x",))
+    assert layout_of(traffic(1), ignore=("x",)).names == ("sent",)
+    assert layout_of(traffic(5), scope="key", time_field="at").counters == {"sent": "second"}
+    assert "--model-per key" in dict(layout_of(traffic(5)).left_out)["sent"]
+
+
+def test_the_key_may_come_from_a_field_of_each_row():
+    decoded = decode([{"instances": LOG[at : at + 2]} for at in range(0, 40, 2)], key_field="site")
+    assert decoded.keys == [b"a", b"b"] * 20
