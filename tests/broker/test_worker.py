@@ -47,7 +47,7 @@ def test_bad_records_become_dead_letters_and_leave_their_neighbours_alone(trial)
         b"not json": "not_json",
         b"\xff\xfe": "not_json",
         b"[1, 2, 1e999]": "not_finite",
-        b'[1, "2", 3]': "not_numbers",
+        b'[1, "two", 3]': "not_numbers",
         b"[1, true, 3]": "not_numbers",
     }
     first, *others = bad

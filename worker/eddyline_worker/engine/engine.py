@@ -174,7 +174,9 @@ class Engine:
 
 def _without_long_keys(batch: Batch) -> Batch:
     """A copy that has its own list of rejects, so that the caller's batch is left as it was."""
-    batch = replace(batch, rejects=list(batch.rejects))
+    batch = replace(batch, rejects=[*batch.rejects, *batch.misfits.values()])
+    if batch.misfits:
+        batch = batch.take(np.delete(np.arange(len(batch)), list(batch.misfits)))
     if max(map(len, filter(None, batch.keys)), default=0) <= MAX_KEY_BYTES:
         return batch
     too_long: Mask = np.array([len(key or b"") > MAX_KEY_BYTES for key in batch.keys])
