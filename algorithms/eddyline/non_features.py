@@ -172,7 +172,8 @@ def accumulates(name: str, series: Sequence[Floats]) -> bool:
     rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
     if rises < FEWEST_RISES or falls > rises // 50:
         return False
-    return names_a_total(name) or (_whole(steps) and 2 * rises >= len(steps))
+    distinct = len(np.unique(np.concatenate(series)))
+    return names_a_total(name) or (_whole(steps) and 2 * min(rises, distinct) >= len(steps))
 
 
 def may_be_a_counter(values: Floats) -> bool:

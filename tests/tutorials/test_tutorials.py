@@ -37,9 +37,7 @@ def test_model_inputs(trial, tmp_path, monkeypatch):
     steps = commands("tutorial-model-inputs.md")
     log, shown = follow(trial, steps)
 
-    assert (
-        "has 30 features" in log and "left out: channel (text), customer_id (id), sequence (counter)" in log
-    )
+    assert "has 30 features" in log and "left out: customer_id (id), sequence (counter)" in log
     assert re.search(r"started shifted .* inputs.session_seconds rose", shown)
     assignments = trial.assignments()
     assert len({a["id"] for a in assignments}) == len(assignments) == 30_000

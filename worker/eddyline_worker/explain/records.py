@@ -13,9 +13,13 @@ from eddyline.storage import SnapshotError
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import EddylineError
 from eddyline_worker.inputs.batch import BadInput
-from eddyline_worker.inputs.documents import DocumentReader
-from eddyline_worker.inputs.layout import dotted
-from eddyline_worker.inputs.records import flatten, split
+from eddyline_worker.inputs.envelopes.steps import open_envelope
+from eddyline_worker.inputs.formats.documents import DocumentReader
+from eddyline_worker.inputs.inference.envelope import find_envelope
+from eddyline_worker.inputs.inference.sample import Document
+from eddyline_worker.inputs.layout import Path, dotted
+from eddyline_worker.inputs.records import flatten
+from eddyline_worker.inputs.values import as_number
 from eddyline_worker.kafka.client.admin import Admin
 from eddyline_worker.kafka.client.scan import offset_of, scan
 from eddyline_worker.kafka.recovery.snapshot_topic import SnapshotTopic
@@ -54,6 +58,9 @@ class InputTopic:
             dotted(manifest.layout.time_path) if manifest and manifest.layout.time_path else None
         )
         self._features = manifest.layout.names if manifest else ()
+        self._envelope = manifest.layout.envelope if manifest else None
+        fields = (*manifest.layout.fields, *manifest.layout.watched) if manifest else ()
+        self._numbers = {field.path: field for field in fields if field.is_number}
         self._documents = DocumentReader(self._inputs, registry)
 
     def read(self, places: Iterable[Example]) -> dict[Example, Record]:
@@ -83,15 +90,28 @@ class InputTopic:
     def _decode(self, message: Message, places: list[Example]) -> list[Record]:
         timestamp = message.timestamp()[1] / 1000
         try:
-            rows, _ = split(self._documents.read(message), self._inputs.rows_field)
+            content = self._documents.read(message)
+            self._envelope = (
+                self._envelope or find_envelope([Document(message, content)], self._inputs)[0].envelope
+            )
+            rows, _ = open_envelope(content, self._envelope)
         except BadInput as bad:
             return [Record({}, timestamp, bad.detail)] * len(places)
         return [
-            Record({dotted(path): value for path, value in flatten(rows[place.row or 0])}, timestamp)
+            Record(
+                {dotted(path): self._plain(path, value) for path, value in flatten(rows[place.row or 0])},
+                timestamp,
+            )
             if (place.row or 0) < len(rows)
             else GONE
             for place in places
         ]
+
+    def _plain(self, path: Path, value: object) -> object:
+        """A number that came as text is given as the model read it."""
+        field = self._numbers.get(path)
+        number = as_number(value, field) if field and isinstance(value, str) else None
+        return value if number is None else number
 
 
 def _numbers(value: object, width: int) -> Floats:
