@@ -5,6 +5,7 @@ A category travels as a short hash of its text, so rows can be stored without st
 
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -19,14 +20,14 @@ class Column(NamedTuple):
     """A field whose type has changed is two columns with one name."""
 
     name: str
-    kind: Literal["number", "category", "id"]
+    kind: Literal["number", "category"]
 
 
 class Others(NamedTuple):
     """The fields that are not features. A column that is absent means the same as one that is all null."""
 
     columns: tuple[Column, ...]
-    values: Floats  # (rows, columns); NaN is null, and a category or id is its code
+    values: Floats  # (rows, columns); NaN is null, and a category is its code
     texts: dict[int, str]  # of the categories' codes
 
     @classmethod
@@ -36,17 +37,26 @@ class Others(NamedTuple):
     @classmethod
     def stacked(cls, parts: Sequence["Others"]) -> Self:
         """The parts' rows, one part after another, under all of their columns."""
-        columns = tuple(dict.fromkeys(column for part in parts for column in part.columns))
-        texts = {code: text for part in parts for code, text in part.texts.items()}
+        columns = tuple(
+            dict.fromkeys(
+                column for own in {id(p.columns): p.columns for p in parts}.values() for column in own
+            )
+        )
+        # Parts of one batch share their texts, and a fleet's batch has thousands of parts.
+        texts = {
+            code: text for own in {id(p.texts): p.texts for p in parts}.values() for code, text in own.items()
+        }
         return cls(columns, np.concatenate([part.under(columns) for part in parts]), texts)
 
     def under(self, columns: tuple[Column, ...]) -> Floats:
         """The values of these columns, in this order."""
         if columns == self.columns:
             return self.values
-        places = {column: place for place, column in enumerate(self.columns)}
-        padded = np.column_stack([self.values, np.full(len(self.values), np.nan)])
-        return padded.take([places.get(column, -1) for column in columns], axis=1)
+        places, is_whole = _places(self.columns, columns)
+        values = (
+            self.values if is_whole else np.column_stack([self.values, np.full(len(self.values), np.nan)])
+        )
+        return values.take(places, axis=1)
 
     def take(self, rows: Ints | slice) -> Self:
         return type(self)(self.columns, self.values[rows], self.texts)
@@ -55,6 +65,29 @@ class Others(NamedTuple):
 class Table(NamedTuple):
     features: Floats  # (rows, features); a stream with only categories has none
     others: Others
+    ids: Floats | None = None  # a hash of each row's id, or NaN
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Table"]) -> Self:
+        ids = None
+        if any(part.ids is not None for part in parts):
+            ids = np.concatenate(
+                [np.full(len(p.features), np.nan) if p.ids is None else p.ids for p in parts]
+            )
+        features = np.concatenate([part.features for part in parts])
+        return cls(features, Others.stacked([part.others for part in parts]), ids)
+
+    def take(self, rows: Ints | slice) -> Self:
+        return type(self)(
+            self.features[rows], self.others.take(rows), None if self.ids is None else self.ids[rows]
+        )
+
+
+@lru_cache(maxsize=64)
+def _places(given: tuple[Column, ...], wanted: tuple[Column, ...]) -> tuple[Ints, bool]:
+    """Where each wanted column is, or -1, and whether all are there."""
+    known = {column: place for place, column in enumerate(given)}
+    return np.array([known.get(column, -1) for column in wanted], np.int64), known.keys() >= set(wanted)
 
 
 def text_of(value: object) -> str:

@@ -51,7 +51,8 @@ def test_an_event_has_every_field():
     assert event.summary.startswith(f"cluster {event.cluster} (6% of traffic): temp rose from")
     assert json.loads(json.dumps(event.to_dict(), allow_nan=False)) == event.to_dict()
 
-    before, after, drifted, offsets = monitor.evidence(event)
+    before, after, drifted, offsets, fields = monitor.evidence(event)
+    assert fields["temp"].after.max() > fields["temp"].before.max()
     np.testing.assert_array_equal(after, X[12_000:] * 2 + 70)
     assert before.shape[1] == 4 and set(truth[12_000:][drifted]) == {2} and offsets[drifted, 1].mean() > 3
     status = monitor.status()

@@ -209,7 +209,7 @@ def test_times_may_be_datetimes():
 def test_a_sensor_model_stays_small():
     monitor = Monitor()
     monitor.update(streams.stream(streams.blobs([1], 8, correlation=0.9), 30_000)[0])
-    assert len(monitor.to_bytes()) - len(storage.pack(monitor.clusterer.state())) < 220_000
+    assert len(monitor.to_bytes()) - len(storage.pack(monitor.clusterer.state())) < 230_000
 
 
 def test_a_wide_model_costs_little_after_one_row():

@@ -161,7 +161,7 @@ def test_a_shuffled_training_file_gives_the_pages_of_an_ordered_one(with_times):
 def test_coverage_is_about_what_is_then_found():
     X, truth = streams.stream(streams.blobs([10, 5, 1], 4), 38_000)
     monitor = Monitor()
-    assert monitor.coverage() == ([], [])
+    assert monitor.coverage() == ([], [], [])
     labels = monitor.update(X[:30_000]).clusters
     fields, clusters = monitor.coverage()
     assert all(field.in_clusters and field.stuck_after == 20 for field in fields)

@@ -28,7 +28,7 @@ def test_every_line_reads_back_as_what_went_in(seed):
     batch.partitions, batch.offsets, batch.ids, batch.rows = partitions, offsets, ids, rows
     updates = [
         ModelUpdate(
-            models[i % 2], seqs[i], None, None, [0], Result(clusters[[i]], distances[[i]], novel[[i]], [])
+            models[i % 2], seqs[i], None, None, [0], Result(clusters[[i]], distances[[i]], novel[[i]], []), {}
         )
         for i in order
     ]

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from eddyline.arrays import Floats, Ints
 from eddyline.cae.clusterer import Clusterer, Summary
 from eddyline.cae.ids import Change
+from eddyline.columns import by_name
 
 
 class CAE(ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -64,6 +65,7 @@ class CAE(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             rows = np.asarray(X)
             if rows.shape[1:] == (self.n_features_in_,) and np.isfinite(rows).all():
                 return rows
+        X = by_name(X, None if reset else getattr(self, "feature_names_in_", None))
         return np.asarray(validate_data(self, X, reset=reset, dtype=np.float64, order="C"))
 
     def _learn(self, X: ArrayLike, reset: bool) -> Floats:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from eddyline.arrays import Floats, Ints, Mask
+from eddyline.columns import by_name
 from eddyline.icd3.chunk_test import ChunkTest
 from eddyline.icd3.concepts import VARIANTS, Concepts
 from eddyline.icd3.descriptors import fit_each, slacks
@@ -115,6 +116,7 @@ class ICD3(BaseEstimator):  # type: ignore[misc]
         return self._concepts.locate(self._checked(X, reset=False))[1]
 
     def _checked(self, X: ArrayLike, **checks: Any) -> Floats:
+        X = by_name(X, None if checks["reset"] else getattr(self, "feature_names_in_", None))
         rows: Floats = validate_data(self, X, dtype=np.float64, order="C", **checks)
         return np.clip(rows, -LARGEST, LARGEST)
 

@@ -9,27 +9,45 @@ from numpy.typing import ArrayLike
 
 from eddyline.arrays import Floats
 from eddyline.monitor.imputation import count_unusual
+from eddyline.monitor.schema import Declared
+from eddyline.table import Others, Table
 
 MOST_FEATURES = 65_536
 
 
-def as_rows(X: ArrayLike, width: int | None) -> tuple[Floats, bool]:
-    """The rows as the kernels want them, and whether any value is missing."""
+def as_table(X: Any, declared: Declared) -> tuple[Table, bool, Declared]:
+    """The rows as the kernels want them, whether any feature is missing, and what is declared now."""
+    if hasattr(X, "columns"):
+        from eddyline.monitor.frames import read_frame  # pyarrow is slow to import
+
+        X, declared = read_frame(X, declared)
+    features, others, ids = X if isinstance(X, Table) else (X, None, None)
+    rows = _as_floats(features)
+    if rows.shape == (0,):
+        rows = rows.reshape(0, len(declared.features or ()))
+    if rows.ndim != 2 or rows.shape[1] > MOST_FEATURES or not (rows.shape[1] or others or not len(rows)):
+        raise ValueError(f"X must be a table of rows and features, not of shape {rows.shape}")
+    if declared.features is not None and len(declared.features) != rows.shape[1]:
+        raise ValueError(f"X has {rows.shape[1]} features, but this model has {len(declared.features)}")
+    missing, infinite = count_unusual(rows)
+    if others and others.columns:
+        others = others._replace(values=_as_floats(others.values))
+        if others.values.shape != (len(rows), len(others.columns)):
+            raise ValueError("the other fields must have a value for each row and column")
+        infinite += count_unusual(others.values)[1]
+    if ids is not None and (ids := _as_floats(ids)).shape != (len(rows),):
+        raise ValueError("ids must have one entry for each row")
+    if infinite:
+        raise ValueError("X holds an infinity; a missing value must be NaN")
+    return Table(rows, others or Others.none(len(rows)), ids), missing > 0, declared
+
+
+def _as_floats(X: ArrayLike) -> Floats:
     try:
         rows = np.ascontiguousarray(X, np.float64)
     except (TypeError, OverflowError) as error:
         raise ValueError(f"X must hold numbers: {error}") from error
-    if rows.shape == (0,):
-        return rows.reshape(0, 0), False
-    if rows.ndim != 2 or not 0 < rows.shape[1] <= MOST_FEATURES:
-        raise ValueError(f"X must be a table of rows and features, not of shape {rows.shape}")
-    if width is not None and width != rows.shape[1]:
-        raise ValueError(f"X has {rows.shape[1]} features, but this model has {width}")
-    rows = rows if rows.flags.writeable else rows.copy()  # or each kernel would be compiled again
-    missing, infinite = count_unusual(rows)
-    if infinite:
-        raise ValueError("X holds an infinity; a missing value must be NaN")
-    return rows, missing > 0
+    return rows if rows.flags.writeable else rows.copy()  # or each kernel would be compiled again
 
 
 def as_refs(refs: Any, count: int) -> Sequence[Any]:
@@ -39,9 +57,9 @@ def as_refs(refs: Any, count: int) -> Sequence[Any]:
     return listed
 
 
-def as_names(names: Sequence[str]) -> list[str]:
-    if isinstance(names, str) or not len(names) or not all(isinstance(name, str) for name in names):
-        raise ValueError("feature_names must be a list of strings, one for each feature")
+def as_names(what: str, names: Sequence[str]) -> list[str]:
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{what} must be a list of strings, one for each field")
     return [str(name) for name in names]
 
 

@@ -14,13 +14,15 @@ from eddyline.monitor.detect.comparison import gaps
 from eddyline.monitor.detect.fields import FieldTests
 from eddyline.monitor.detect.windows import LONGEST
 from eddyline.monitor.model import Model
+from eddyline.monitor.schema import LEFT_OUT, Schema
 
 
 class FieldCoverage(NamedTuple):
     """A figure is None while that test is not watching the field."""
 
     name: str
-    in_clusters: bool  # whether the cluster tests see it
+    role: str  # "feature", "number" or "category"
+    in_clusters: bool  # whether it is tested within each cluster
     smallest_step: float | None  # in every row, in its own units, that the history tests find by itself
     allowed: tuple[float, float] | None  # values beyond these are out of range
     stuck_after: int | None  # rows of one value
@@ -36,15 +38,19 @@ class ClusterCoverage(NamedTuple):
 class Coverage(NamedTuple):
     fields: list[FieldCoverage]
     clusters: list[ClusterCoverage]
+    left_out: list[tuple[str, str]]  # each field's name, and why
 
 
 def coverage_of(model: Model | None, false_event_rate: float) -> Coverage:
+    left_out = model.schema.left_out() if model else []
     if not (model and model.detectors):
-        return Coverage([], [])
+        return Coverage([], [], left_out)
     tests, fields = model.detectors.concepts, model.detectors.fields
-    ignored = tests.reference.ignored.tolist()
+    schema, ignored = model.schema, tests.reference.ignored.tolist()
     if not (fields and tests.clusters):
-        return Coverage([FieldCoverage(name, True, None, None, None) for name in model.names], [])
+        return Coverage(
+            [FieldCoverage(name, "feature", True, None, None, None) for name in schema.features], [], left_out
+        )
     rows = LONGEST * model.settings.chunk_size
     limit = threshold(false_event_rate, model.settings.chunk_size, model.last_seconds or math.inf)
     shifts = _smallest_shifts(tests.clusters, rows, limit)
@@ -55,7 +61,11 @@ def coverage_of(model: Model | None, false_event_rate: float) -> Coverage:
         # A cluster that is only a part of its concept must move farther to move the concept's mean.
         shift = float(shifts[main] / weights[main]) if weights[main] else math.inf
         clusters.append(ClusterCoverage(cluster, shift if shift < CLIP else None, rows))
-    return Coverage([_field(name, j, not ignored[j], fields) for j, name in enumerate(model.names)], clusters)
+    watched = [
+        _field(schema, j, j >= schema.width or not ignored[j], fields)
+        for j in np.flatnonzero(schema.roles != LEFT_OUT).tolist()
+    ]
+    return Coverage(watched, clusters if schema.features else [], left_out)
 
 
 def _smallest_shifts(tests: ClusterTests, rows: int, limit: float) -> list[float]:
@@ -70,7 +80,8 @@ def _smallest_shifts(tests: ClusterTests, rows: int, limit: float) -> list[float
     return shifts
 
 
-def _field(name: str, j: int, in_clusters: bool, tests: FieldTests) -> FieldCoverage:
+def _field(schema: Schema, j: int, in_clusters: bool, tests: FieldTests) -> FieldCoverage:
+    name, role = schema.names[j], "feature" if j < schema.width else schema.others[j - schema.width].kind
     guard, history = tests.guards.fields[j], tests.history.fields[j]
     limits = np.maximum(
         history["extreme"][[signals.STEP, signals.LEVEL]].max(axis=1),
@@ -78,11 +89,18 @@ def _field(name: str, j: int, in_clusters: bool, tests: FieldTests) -> FieldCove
     )
     step = float(limits.min())
     if guard["values"] < guards.MIN_VALUES:
-        return FieldCoverage(name, in_clusters, None, None, None)
+        return FieldCoverage(name, role, in_clusters, None, None, None)
     allowed = float(tests.summary[ticks.LOW_FENCE, j]), float(tests.summary[ticks.HIGH_FENCE, j])
     stuck_after = (
         round(guards.run_limit(float(guard["longest_run"]), float(guard["runs"])))
-        if guard["runs"] >= guards.MIN_RUNS
+        if tests.summary[ticks.RUN_LIMIT, j] < ticks.LARGEST
         else None
     )
-    return FieldCoverage(name, in_clusters, step if step < math.inf else None, allowed, stuck_after)
+    return FieldCoverage(
+        name,
+        role,
+        in_clusters,
+        step if step < math.inf else None,
+        allowed if role != "category" else None,
+        stuck_after,
+    )

@@ -8,8 +8,9 @@ from eddyline.arrays import Floats, Mask
 from eddyline.storage import Bounds, Count, Json, require
 
 Kind = Literal[
-    "shifted", "spread", "share", "appeared", "vanished", "missing", "stuck", "out_of_range", "changed"
-]
+    "shifted", "spread", "share", "appeared", "vanished", "missing", "stuck", "out_of_range", "changed",
+    "mix", "new_value", "schema", "volume", "silent", "repeats",
+]  # fmt: skip
 Status = Literal["started", "reverted", "adopted", "dropped"]
 Severity = Literal["warning", "critical"]
 
@@ -22,6 +23,7 @@ class Event:
     episode: Count
     cluster: Count | None
     clusters: list[Count]
+    segment: str | None
     kind: Kind
     status: Status
     severity: Severity
@@ -44,6 +46,14 @@ class Event:
         require(type(first_seq) is int and isinstance(start, str | None), "an event's window is malformed")
 
 
+class FieldEvidence(NamedTuple):
+    """A field's values, or a category's codes, with NaN for a null."""
+
+    is_category: bool
+    before: Floats
+    after: Floats
+
+
 class Evidence(NamedTuple):
     """The rows behind an event, in the user's units (the paper's Fig. 7)."""
 
@@ -51,3 +61,4 @@ class Evidence(NamedTuple):
     after: Floats  # the window, or as much of its end as is still held
     drifted: Mask  # which of `after` drifted
     offsets: Floats  # each of `after` minus its nearest prototype
+    fields: dict[str, FieldEvidence]  # those that the event names

@@ -1,8 +1,10 @@
 """The monitor: CAE labels each row, and the detectors compare the stream with what it has been."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,15 +12,19 @@ from numpy.typing import ArrayLike
 from eddyline import storage
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.cae import Assignments, Clusterer
-from eddyline.monitor.arguments import as_names, as_refs, as_rows, as_seconds
+from eddyline.monitor.arguments import as_names, as_refs, as_seconds, as_table
 from eddyline.monitor.clock import DAY, new_clock, read_clock
+from eddyline.monitor.counters import Counters
 from eddyline.monitor.coverage import Coverage, coverage_of
+from eddyline.monitor.descriptions import ClusterDescription, current_labels, describe
 from eddyline.monitor.events import Event, Evidence
-from eddyline.monitor.model import Model
-from eddyline.monitor.recent import Recent
+from eddyline.monitor.model import Arrivals, Model
+from eddyline.monitor.schema import Declared
 from eddyline.monitor.settings import Policy, Settings, as_duration, positive
 from eddyline.monitor.status import Status, status_of
+from eddyline.monitor.upgrade import finish_upgrade
 from eddyline.storage import Count
+from eddyline.table import Table
 
 DEFAULT_FALSE_EVENT_RATE = 0.1
 DEFAULT_ADOPT_AFTER = DAY
@@ -38,7 +44,7 @@ class Result(NamedTuple):
 class StoredMonitor(NamedTuple):
     settings: Settings
     policy: Policy
-    feature_names: list[str] | None
+    declared: Declared
     commands: Count
     model: Model | None
 
@@ -56,6 +62,10 @@ class Monitor:
     The output depends on the order of the rows, never on how they are batched. `false_event_rate` is how
     many false events are tolerable in a million rows or a day: a higher one finds drift sooner. A change
     that has held for `adopt_after` seconds of record time is the new normal; `math.inf` means never.
+
+    In a data frame, numbers shape the clusters, and text and booleans are categories. `categories` names
+    numbers that are codes, and `watch` numbers that must not shape the clusters, such as a model's score.
+    `counters` are turned into their rise per second or per row.
     """
 
     def __init__(
@@ -68,10 +78,20 @@ class Monitor:
         adopt_after: float | timedelta = DEFAULT_ADOPT_AFTER,
         chunk_seconds: float | None = None,
         feature_names: Sequence[str] | None = None,
+        categories: Sequence[str] = (),
+        watch: Sequence[str] = (),
+        counters: Mapping[str, Literal["second", "row"]] | None = None,
     ) -> None:
         self.settings = Settings(chunk_size, reference_size, variant, chunk_seconds)
         self._policy = Policy(positive("false_event_rate", false_event_rate), as_duration(adopt_after))
-        self.feature_names = None if feature_names is None else as_names(feature_names)
+        if not set((counters or {}).values()) <= {"second", "row"}:
+            raise ValueError("counters must map each name to 'second' or 'row'")
+        self._declared = Declared(
+            None if feature_names is None else as_names("feature_names", feature_names),
+            as_names("categories", categories),
+            as_names("watch", watch),
+            dict(counters or {}),
+        )
         self._commands = 0
         self._model: Model | None = None
 
@@ -92,6 +112,10 @@ class Monitor:
         self._policy.adopt_after = as_duration(duration)
 
     @property
+    def feature_names(self) -> list[str] | None:
+        return self._declared.features
+
+    @property
     def n_features(self) -> int | None:
         return None if self.feature_names is None else len(self.feature_names)
 
@@ -103,6 +127,17 @@ class Monitor:
     def rows_seen(self) -> int:
         """The seq of the next row."""
         return self._model.recent.seen if self._model else 0
+
+    @property
+    def last_time(self) -> float | None:
+        """The record time of the latest row, if rows have times."""
+        now = self._model.recent.now if self._model else math.nan
+        return None if math.isnan(now) else now
+
+    @property
+    def newly_listed(self) -> dict[int, str]:
+        """The only texts that the latest update used. Given just these, it would have the same result."""
+        return self._model.listed if self._model else {}
 
     @property
     def late_rows(self) -> int:
@@ -119,42 +154,44 @@ class Monitor:
         model = self._model
         return self._commands + (model.tracker.events_made + model.clusterer.revision if model else 0)
 
-    def update(self, X: ArrayLike, times: ArrayLike | None = None, refs: Any = None) -> Result:
+    def update(self, X: ArrayLike | Table, times: ArrayLike | None = None, refs: Any = None) -> Result:
         """Label and learn rows. NaN is a missing value. `times` and `refs` have one entry for each row."""
-        rows, incomplete = as_rows(X, self.n_features)
-        count = len(rows)
+        table, incomplete, declared = as_table(X, self._declared)
+        count = len(table.features)
         seconds = _NO_TIMES if times is None else as_seconds(times, count)
         refs = None if refs is None else as_refs(refs, count)
         if not count:
             return Result(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.bool_), [])
-        model = self._model or self._begin(rows.shape[1])
+        model = self._model or self._begin(declared, table.features.shape[1])
         model.tracker.evidence.clear()
-        parts = model.update(rows, incomplete, read_clock(model.clock, seconds, count), refs, self._policy)
+        model.listed = {}
+        if declared.counters:
+            table, incomplete = model.counters.as_rates(table, seconds, self._declared), True
+        arrivals = Arrivals(table, incomplete, read_clock(model.clock, seconds, count), refs)
+        parts = model.update(arrivals, self._policy, self._declared)
         labels = parts[0] if len(parts) == 1 else Assignments(*map(np.concatenate, zip(*parts, strict=True)))
         return Result(*labels, model.tracker.take_events())
 
-    def train(self, X: ArrayLike, times: ArrayLike | None = None) -> Self:
+    def train(self, X: ArrayLike | Table, times: ArrayLike | None = None) -> Self:
         """Start a fresh model from training rows: they give its first clusters, and its pinned reference.
 
         Rows with `times` may come in any order. Those without are not assumed to be in order.
         """
         if self._model:
             raise ValueError("only a model that has seen no rows can be trained")
-        rows, incomplete = as_rows(X, self.n_features)
-        count = len(rows)
+        table, incomplete, declared = as_table(X, self._declared)
+        count = len(table.features)
         if not count:
             raise ValueError("there are no rows to train on")
         seconds = _NO_TIMES if times is None else as_seconds(times, count)
         if ordered := bool(np.isfinite(seconds).any()):
             order = np.argsort(seconds, kind="stable")
-            rows, seconds = rows[order], seconds[order]
-        model, training = self._begin(rows.shape[1]), Recent.empty(rows.shape[1], count)
-        filled = model.fill(rows, training) if incomplete else rows
-        model.clusterer.learn(filled)
-        training.append(
-            rows, filled, model.clusterer.predict(filled), read_clock(new_clock(), seconds, count), 0.0
-        )
-        model.learn(training.rows(0), self._policy, ordered)
+            table, seconds = table.take(order), seconds[order]
+        model = self._begin(declared, table.features.shape[1])
+        if declared.counters:
+            table, incomplete = Counters.of(declared).as_rates(table, seconds, self._declared), True
+        arrivals = Arrivals(table, incomplete, read_clock(new_clock(), seconds, count), None)
+        model.train(arrivals, ordered, self._policy, self._declared)
         self.pin()
         return self
 
@@ -171,6 +208,42 @@ class Monitor:
     def drop(self) -> list[Event]:
         """End every open episode as dropped, before the model is thrown away."""
         return self._end_all("dropped")
+
+    def report_silence(self, summary: str) -> list[Event]:
+        """Start a `silent` episode, which the next row ends. Only a caller can know that rows are overdue."""
+        if not self._model:
+            return []
+        self._model.tracker.start_silence(summary, self._model.recent)
+        return self._model.tracker.take_events()
+
+    def leave_out(self, names: Collection[str], why: str = "ignored") -> bool:
+        """Stop watching these fields, unless they are features. Returns whether any was being watched."""
+        if not (model := self._model):
+            return False
+        others = enumerate(model.schema.others, model.width)
+        if fields := [j for j, other in others if other.name in names and not other.left_out]:
+            model.leave_out(fields, why)
+            self._commands += 1
+        return bool(fields)
+
+    def describe_clusters(self) -> dict[int, ClusterDescription]:
+        """Those that have any of the latest rows."""
+        if not (model := self._model):
+            return {}
+        rows = model.recent.rows(0)
+        labels = current_labels(rows, model.clusterer.current_id)
+        clusters = np.unique(labels[labels >= 0]).tolist()
+        return {
+            cluster: describe(rows, labels == cluster, model.schema, model.vocabulary) for cluster in clusters
+        }
+
+    def shown_values(self, name: str) -> dict[int, str]:
+        """By code, the values of a category that enough rows have shared for them to be shown."""
+        model = self._model
+        values = (
+            [one for one in model.vocabulary.values if model.schema.names[one.field] == name] if model else []
+        )
+        return {value.code: value.text for value in values if value.text}
 
     def status(self) -> Status:
         pinned = self._policy.pinned
@@ -195,22 +268,26 @@ class Monitor:
     def state(self) -> storage.Tree:
         """A tree for `storage.pack`. It shares the monitor's arrays, so pack it before the next update."""
         return storage.save(
-            StoredMonitor(self.settings, self._policy, self.feature_names, self._commands, self._model)
+            StoredMonitor(self.settings, self._policy, self._declared, self._commands, self._model)
         )
 
     @classmethod
     def from_state(cls, state: storage.Tree) -> Self:
         stored, self = storage.load(StoredMonitor, state), cls()
-        self.settings, self._policy, self.feature_names, self._commands, self._model = stored
+        self.settings, self._policy, self._declared, self._commands, self._model = stored
         if model := self._model:
             storage.require(
-                (model.settings, model.names) == (self.settings, self.feature_names), "its parts disagree"
+                (model.settings, model.schema.features, len(model.counters.last))
+                == (self.settings, self.feature_names, len(self._declared.counters)),
+                "its parts disagree",
             )
+            with storage.loading():
+                finish_upgrade(model, self._policy)
         return self
 
-    def _begin(self, width: int) -> Model:
-        self.feature_names = self.feature_names or [f"x{j}" for j in range(width)]
-        self._model = Model.new(self.feature_names, self.settings)
+    def _begin(self, declared: Declared, width: int) -> Model:
+        self._declared = replace(declared, features=declared.features or [f"x{j}" for j in range(width)])
+        self._model = Model.new(self._declared, self.settings)
         return self._model
 
     def _end_all(self, status: Any) -> list[Event]:

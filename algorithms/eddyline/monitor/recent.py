@@ -21,6 +21,7 @@ class Rows(NamedTuple):
     missing: Mask
     labels: Ints  # the cluster that each was given on arrival
     times: Floats  # the clock's reading at each, or NaN
+    others: Floats  # the fields that are not features, with NaN for a null
 
     @property
     def raw(self) -> Floats:
@@ -28,12 +29,21 @@ class Rows(NamedTuple):
         return np.where(self.missing, np.nan, self.values)
 
     def raw_column(self, field: int) -> Floats:
+        if field >= self.values.shape[1]:
+            return self.others[:, field - self.values.shape[1]]
         return np.where(self.missing[:, field], np.nan, self.values[:, field])
 
     def since(self, seq: int) -> "Rows":
         skip = max(seq - self.first_seq, 0)
-        first_seq, values, missing, labels, times = self
-        return Rows(first_seq + skip, values[skip:], missing[skip:], labels[skip:], times[skip:])
+        first_seq, values, missing, labels, times, others = self
+        return Rows(
+            first_seq + skip, values[skip:], missing[skip:], labels[skip:], times[skip:], others[skip:]
+        )
+
+
+def from_onset(rows: Rows, excess: Floats) -> Rows:
+    """The last rows, as many as give the largest sum. Each `excess` is negative before the change."""
+    return rows.since(rows.first_seq + len(excess) - 1 - int(np.cumsum(excess[::-1]).argmax()))
 
 
 @dataclass
@@ -46,11 +56,14 @@ class Recent:
     missing: Annotated[Mask, Array(None, "features")]  # stays empty until a value is
     labels: Annotated[Ints, Array("held", low=-1)]
     times: Annotated[Floats, Array("held")]
+    others: Annotated[Floats, Array("held", None, low=-LARGEST, high=LARGEST, nan=True)]
 
     @classmethod
     def empty(cls, width: int, capacity: int) -> Self:
         values = np.zeros((0, width))
-        return cls(capacity, 0, values, values.astype(np.bool_), np.zeros(0, np.int64), np.zeros(0))
+        return cls(
+            capacity, 0, values, values.astype(np.bool_), np.zeros(0, np.int64), np.zeros(0), values[:, :0]
+        )
 
     def check_loaded(self) -> None:
         held = len(self.labels)
@@ -58,15 +71,20 @@ class Recent:
             held == self._room(self.seen) and len(self.missing) in (0, held), "its ring is the wrong size"
         )
 
-    def append(self, X: Floats, filled: Floats, labels: Ints, readings: Floats, seconds: float) -> float:
+    def add_field(self) -> None:
+        self.others = np.pad(self.others, ((0, 0), (0, 1)), constant_values=np.nan)
+
+    def append(
+        self, X: Floats, filled: Floats, others: Floats, labels: Ints, readings: Floats, seconds: float
+    ) -> float:
         """`filled` is X itself if no value is missing. Returns `seconds` plus the time that the rows took."""
         if len(self.labels) < min(self.seen + len(X), self.capacity):
             self._grow(self._room(self.seen + len(X)))
         if filled is not X and not len(self.missing) and np.isnan(X).any():
             self.missing = np.zeros(self.values.shape, np.bool_)
-        ring = self.values, self.missing, self.labels, self.times
+        ring = self.values, self.missing, self.labels, self.times, self.others
         self.seen += len(X)
-        return _store(X, filled, labels, readings, self.seen - len(X), seconds, ring)
+        return _store(X, filled, others, labels, readings, self.seen - len(X), seconds, ring)
 
     def rows(self, first_seq: int, count: int | None = None) -> Rows:
         """From this row on, or from the oldest that is still held."""
@@ -76,7 +94,7 @@ class Recent:
         at = slice(start, stop) if stop <= self.capacity else np.arange(start, stop) % self.capacity
         values = self.values[at]
         missing = self.missing[at] if len(self.missing) else np.zeros(values.shape, np.bool_)
-        return Rows(first_seq, values, missing, self.labels[at], self.times[at])
+        return Rows(first_seq, values, missing, self.labels[at], self.times[at], self.others[at])
 
     @property
     def now(self) -> float:
@@ -94,6 +112,7 @@ class Recent:
         extra = length - len(self.labels)
         self.values = np.pad(self.values, ((0, extra), (0, 0)))
         self.missing = np.pad(self.missing, ((0, extra if len(self.missing) else 0), (0, 0)))
+        self.others = np.pad(self.others, ((0, extra), (0, 0)), constant_values=np.nan)
         self.labels, self.times = np.pad(self.labels, (0, extra)), np.pad(self.times, (0, extra))
 
 
@@ -101,13 +120,14 @@ class Recent:
 def _store(
     X: Floats,
     filled: Floats,
+    beside: Floats,
     given: Ints,
     readings: Floats,
     seen: int,
     seconds: float,
-    ring: tuple[Floats, Mask, Ints, Floats],
+    ring: tuple[Floats, Mask, Ints, Floats, Floats],
 ) -> float:
-    values, missing, labels, times = ring
+    values, missing, labels, times, others = ring
     at = seen % len(labels)
     for row in range(len(X)):
         labels[at], times[at] = given[row], readings[row, NOW]
@@ -115,5 +135,8 @@ def _store(
             values[at, j] = min(max(filled[row, j], -LARGEST), LARGEST)
         for j in range(X.shape[1] if len(missing) else 0):
             missing[at, j] = X[row, j] != X[row, j]
+        for j in range(others.shape[1]):
+            value = beside[row, j]
+            others[at, j] = min(max(value, -LARGEST), LARGEST) if value == value else math.nan
         at, seconds = at + 1 if at + 1 < len(labels) else 0, seconds + readings[row, SECONDS]
     return seconds

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from eddyline.compiled import kernel
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.ellipsoids import LEAST_SPREAD
 from eddyline.icd3.scaling import LARGEST, winsorize
+from eddyline.monitor.imputation import Spare
 from eddyline.storage import MAX_COUNT, Array, require
 
 SAMPLE_ROWS = 200
@@ -73,6 +75,10 @@ class Reference:
     def ignored(self) -> Mask:
         """The features that the concepts leave out, by giving them a huge unit."""
         return self.concepts.unit >= LARGEST
+
+    @cached_property
+    def spare(self) -> Spare:
+        return Spare.of(self.sample)
 
     def profile(self, concept: int) -> Profile:
         least = LEAST_SPREAD * np.where(self.ignored, 1, self.concepts.unit)

@@ -29,6 +29,8 @@ class Relearning:
     required: bool = False  # they certainly do not
 
     def note(self, episode: Episode, ending: Ending) -> None:
+        if episode.concepts == []:
+            return
         if not (ending.adopted and episode.is_flapping):  # if so, the rows before and after are both normal
             self.clean_from = max(self.clean_from, ending.settled_from if ending.adopted else ending.next_seq)
         self.adopted |= ending.adopted
@@ -51,21 +53,24 @@ class Relearning:
                 )
                 self.adopted = self.required = False
             return
+        if not model.schema.features:
+            return
         may_refine = seen >= self.refine_at and not policy.pinned
         if not (self.adopted or may_refine or tests.awaited.any()) or seen - self.clean_from < size:
             return
         # A stuck or impossible field may stay so for good. Any other episode is waited out.
-        if any(episode.test not in guards.TESTS for episode in model.tracker.open):
+        if any(episode.test not in guards.TESTS and episode.concepts != [] for episode in model.tracker.open):
             return
         is_misfit = self.adopted and (self.required or not tests.clusters.still_fits())
         self.adopted = self.required = False
-        usable = (model.recent.latest(size).missing.mean(axis=0) < 0.8 * MOSTLY_MISSING) & ~fields.held
+        faulty = (fields.held | ~model.schema.is_number)[: model.schema.width]
+        usable = (model.recent.latest(size).missing.mean(axis=0) < 0.8 * MOSTLY_MISSING) & ~faulty
         if is_misfit or ((usable & tests.awaited).any() and not policy.pinned):
-            self._replace(model, ConceptTests.learn(model.latest(size), seen, settings, fields.held))
+            self._replace(model, ConceptTests.learn(model.latest(size), seen, settings, faulty))
         elif may_refine and seen - tests.clusters.quiet_from >= size:
             self.refine_at, rows = seen + min(seen, LONGEST_INTERVAL * size), model.latest(size)
             if (own := tests.agreement(rows)) <= GOOD_AGREEMENT:
-                rival = ConceptTests.learn(rows, seen, settings, fields.held)
+                rival = ConceptTests.learn(rows, seen, settings, faulty)
                 if rival.agreement(rows) > own + BETTER_AGREEMENT:
                     self._replace(model, rival)
 
@@ -74,4 +79,5 @@ class Relearning:
         assert model.detectors
         model.detectors.concepts = tests
         for episode in model.tracker.open:
-            episode.side_effects.clear()  # they were the old tests' alarms
+            episode.forget_concept_alarms()
+        model.regroup(new_concepts=True)

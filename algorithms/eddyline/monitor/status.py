@@ -29,6 +29,7 @@ class Status(NamedTuple):
 
 def status_of(model: Model, pinned: bool) -> Status:
     started = [episode.started for episode in model.tracker.open if episode.is_published]
+    started += filter(None, [model.tracker.silence])
     if not model.detectors:
         gathered = 1 - (model.learn_at - model.recent.seen) / model.settings.reference_size
         return Status("warming-up", gathered, pinned, [], started)

@@ -27,17 +27,20 @@ LARGEST = 1e30
     HIGHEST,
     CHANGES,  # values that differ from the one before
     LONGEST_RUN,  # of equal values, among the runs that ended in this tick
-    SOUND,  # values within the fences, of rows that were not late. The next two count only these.
+    SOUND,  # values within the fences, of rows that were not late. The next three count only these.
     SUM,
     SQUARED_STEPS,  # from one value to the next
+    SQUARES,  # of offsets from `PIVOT`
     # The rest carry over from tick to tick.
     LAST,
     RUN,  # how many values in a row have equalled the last
+    PIVOT,  # the last tick's mean
+    RUN_LIMIT,
     LOW_FENCE,
     HIGH_FENCE,
-) = range(13)
+) = range(16)
 STATISTICS = HIGH_FENCE + 1
-SUMMARY = Array(STATISTICS, "features", low=-1e100, high=1e100, nan=True)
+SUMMARY = Array(STATISTICS, "fields", low=-1e100, high=1e100, nan=True)
 
 _REAL = Array(low=0, high=MAX_COUNT)
 TICK = Table(
@@ -53,7 +56,8 @@ TICK = Table(
 
 def new_summary(width: int) -> Floats:
     summary = np.zeros((STATISTICS, width))
-    summary[[LOWEST, HIGH_FENCE]], summary[[HIGHEST, LOW_FENCE]], summary[LAST] = LARGEST, -LARGEST, np.nan
+    summary[[LOWEST, HIGH_FENCE, RUN_LIMIT]], summary[[HIGHEST, LOW_FENCE]] = LARGEST, -LARGEST
+    summary[LAST] = np.nan
     return summary
 
 
@@ -84,12 +88,30 @@ def add_row(summary: Floats, row: Floats, timely: bool) -> None:
         sound = present & inside & timely
         summary[SOUND, j] += sound
         summary[SUM, j] += value if sound else 0.0
+        summary[SQUARES, j] += (value - summary[PIVOT, j]) ** 2 if sound else 0.0
         summary[SQUARED_STEPS, j] += (value - last) ** 2 if sound & (last >= low) & (last <= high) else 0.0
+
+
+@step
+def variance(summary: Floats, j: int) -> float:
+    """Of a field's sound values within the tick."""
+    count = summary[SOUND, j]
+    return float(max(summary[SQUARES, j] / count - (summary[SUM, j] / count - summary[PIVOT, j]) ** 2, 0.0))
+
+
+@step
+def has_long_run(summary: Floats) -> bool:
+    found = False
+    for j in range(summary.shape[1]):
+        found |= summary[RUN, j] > summary[RUN_LIMIT, j]
+    return found
 
 
 @step
 def open_tick(summary: Floats, tick: Record) -> None:
     tick.rows, tick.seconds, tick.after_break = 0, 0, False
+    for j in range(summary.shape[1]):
+        summary[PIVOT, j] = summary[SUM, j] / summary[SOUND, j] if summary[SOUND, j] else summary[PIVOT, j]
     for statistic in range(LAST):
         for j in range(summary.shape[1]):
             summary[statistic, j] = 0

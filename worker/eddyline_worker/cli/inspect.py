@@ -90,7 +90,7 @@ def _details(model: Model, shard: Loaded) -> Facts:
     ]
     lineage = [change._asdict() for change in clusterer.lineage] if clusterer else []
     more = {"settings": shard.manifest.shape, "features": features, "clusters": clusters, "lineage": lineage}
-    fields, watched = model.monitor.coverage()
+    fields, watched, _ = model.monitor.coverage()
     watching = {"fields": [one._asdict() for one in fields], "clusters": [one._asdict() for one in watched]}
     return _outline(model, shard) | more | {"watching": watching}
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from eddyline.monitor import Monitor
+from eddyline.table import Column, Others, Table, encode_categories
 from eddyline_worker.config.settings import ModelPolicy
 from eddyline_worker.engine.engine import Engine
 from eddyline_worker.engine.models import Models
@@ -17,13 +18,22 @@ def compile_kernels(variant: str) -> None:
     rows[1000:] += 4
     rows[900, 0] = np.nan
     monitor = Monitor(chunk_size=100, reference_size=400, variant=variant)
-    engine = Engine("", 0, "topic", ModelPolicy(), Models(), lambda: monitor)
-    encode_assignments("", engine.process(Batch.of(rows)))
+    engine = Engine("", 0, "key", ModelPolicy(), Models(), lambda: monitor)
+    batch, texts = Batch.of(rows), dict[int, str]()
+    modes = encode_categories(["ab"[row % 3 == 0] if row < 1100 else "c" for row in range(len(rows))], texts)
+    batch.others, batch.ids = (
+        Others((Column("mode", "category"),), modes[:, None], texts),
+        [*range(len(rows))],
+    )
+    batch.keys = [b"key"] * len(rows)
+    encode_assignments("", engine.process(batch))
     Monitor.from_bytes(monitor.to_bytes()).coverage()
 
 
 def warm_up() -> None:
     for variant in ("default", "paper"):
         compile_kernels(variant)
-    # Wide rows have kernels of their own.
+    # Wide rows, counters and rows with no features have kernels of their own.
     Monitor(reference_size=500).update(np.random.default_rng(0).normal(size=(3000, 40)))
+    counted = Others((Column("sent", "number"),), np.zeros((1, 1)), {})
+    Monitor(counters={"sent": "row"}).update(Table(np.zeros((1, 0)), counted))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from eddyline.arrays import Floats, Ints
 from eddyline.monitor import Result
+from eddyline.table import Others, Table
 from eddyline_worker.engine.models import Model, ModelEvent
 from eddyline_worker.engine.refs import Ref
 from eddyline_worker.engine.steering import Answer
@@ -16,10 +17,19 @@ class ModelUpdate(NamedTuple):
 
     model: Model
     first_seq: int
-    values: Floats
+    table: Table
     times: Floats
     refs: list[Ref]
     result: Result
+    listed: dict[int, str]  # the only texts of the table that may be stored
+
+    @property
+    def values(self) -> Floats:
+        return self.table.features
+
+    @property
+    def others(self) -> Others:
+        return self.table.others
 
 
 @dataclass
@@ -30,7 +40,7 @@ class Effects:
     order: Ints | None = None
     events: list[ModelEvent] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
-    steered: list[Model] = field(default_factory=list)  # changed by a command
+    steered: list[Model] = field(default_factory=list)  # changed other than by rows
     ended: list[Model] = field(default_factory=list)
     expired: list[str] = field(default_factory=list)  # the names of those that ended by being idle
     chunks_tested: int = 0

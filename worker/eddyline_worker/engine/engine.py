@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.monitor import Monitor
+from eddyline.monitor.hashing import hash_ids
+from eddyline.table import Table
 from eddyline_worker.config.settings import ModelPolicy, Scope
 from eddyline_worker.engine import names
 from eddyline_worker.engine.effects import Effects, ModelUpdate
@@ -41,7 +44,7 @@ class Engine:
 
     def process(self, batch: Batch, commands: Iterable[Command] = (), start_over: bool = False) -> Effects:
         """Learn the rows, then apply the commands. With `start_over`, every model ends first."""
-        effects = Effects(_without_long_keys(batch))
+        effects = Effects(self.models.misfits.sift(_without_long_keys(batch), self.scope == "key"))
         for model in list(self.models.by_name.values()) if start_over else ():
             self._end(model, effects)
         if len(effects.batch) and self.scope == "key":
@@ -58,7 +61,7 @@ class Engine:
             self.models.by_name.get(name) or self.models.begin(name, self.new_monitor),
             effects.batch,
         )
-        self._update(model, batch.values, batch.times, refs_of(batch, compact=False), effects)
+        self._update(model, _table_of(batch), batch.times, refs_of(batch, compact=False), effects)
 
     def _learn_by_key(self, effects: Effects) -> None:
         batch = effects.batch
@@ -66,36 +69,55 @@ class Engine:
         clock_times = self.models.clock.advance(own_times, batch.keys)
         # The clock stands still while only one key reports, and that key must not expire when it catches up.
         seen_times = np.maximum(clock_times, own_times)
-        orders = []
+        orders, whole = [], _table_of(batch)
         for start, stop in self._between_expiries(clock_times, effects):
             models, owners = self._route(batch, start, stop)
             # Refused rows have the owner -1, so they sort first.
             order = start + np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+            paces, resumed = self.models.activity.advance(
+                batch.times[start:stop], owners, [m.pace for m in models]
+            )
             ends = np.cumsum(np.bincount(owners[owners >= 0]))
-            values, times, sorted_refs = batch.values[order], batch.times[order], pick(refs, order)
-            first = 0
-            for model, end, seen in zip(
-                models, ends.tolist(), seen_times[order[ends - 1]].tolist(), strict=True
-            ):
-                model.last_seen = seen
-                self._update(model, values[first:end], times[first:end], sorted_refs[first:end], effects)
-                first = end
+            for model, pace, seen in zip(models, paces, seen_times[order[ends - 1]].tolist(), strict=True):
+                model.pace, model.last_seen = pace, seen
+            # A model's rows are cut where they end a silence, since its event comes before them.
+            cuts = np.flatnonzero(np.isin(order - start, list(resumed))) if resumed else ends[:0]
+            firsts = np.union1d(ends - np.diff(ends, prepend=0), cuts)
+            table, times, sorted_refs = whole.take(order), batch.times[order], pick(refs, order)
+            bounds = pairwise([*firsts.tolist(), len(order)])
+            for (first, end), row in zip(bounds, (order[firsts] - start).tolist(), strict=True):
+                model, own = models[owners[row]], slice(first, end)
+                if row in resumed:
+                    self._report_silence(model, resumed[row], effects)
+                self._update(model, table.take(own), times[own], sorted_refs[own], effects)
+            self._find_silent(effects)
             orders.append(order)
         effects.order = np.concatenate(orders)
         if len(effects.order) < len(batch):
             learned = np.sort(effects.order)
             effects.batch, effects.order = batch.take(learned), np.searchsorted(learned, effects.order)
 
-    def _update(self, model: Model, values: Floats, times: Floats, refs: list[Ref], effects: Effects) -> None:
+    def _update(self, model: Model, table: Table, times: Floats, refs: list[Ref], effects: Effects) -> None:
         monitor = model.monitor
         first_seq, tested, late = monitor.rows_seen, monitor.chunks_tested, monitor.late_rows
-        update = ModelUpdate(model, first_seq, values, times, refs, monitor.update(values, times, refs))
+        result = monitor.update(table, times, refs)
+        update = ModelUpdate(model, first_seq, table, times, refs, result, monitor.newly_listed)
         effects.updates.append(update)
         effects.chunks_tested += monitor.chunks_tested - tested
         effects.late_rows += monitor.late_rows - late
         if update.result.events:
             effects.events += model.publish(update.result.events)
         self.on_update(update)
+
+    def _report_silence(self, model: Model, words: str, effects: Effects) -> None:
+        effects.events += model.publish(model.monitor.report_silence(words))
+        effects.steered.append(model)
+
+    def _find_silent(self, effects: Effects) -> None:
+        models = list(self.models.by_name.values())
+        for place, words in self.models.activity.silent([model.pace for model in models]).items():
+            models[place].pace = models[place].pace._replace(reported=1.0)
+            self._report_silence(models[place], words, effects)
 
     def _route(self, batch: Batch, start: int, stop: int) -> tuple[list[Model], Ints]:
         """The models of these rows, and each row's index among them. A row with none is rejected, as -1."""
@@ -172,11 +194,18 @@ class Engine:
         return Answer(command.id, True, detail)
 
 
+def _table_of(batch: Batch) -> Table:
+    ids = None
+    if batch.ids.count(None) < len(batch):
+        ids = hash_ids(batch.ids)
+        if batch.rows.count(None) < len(batch):  # the rows of one message share its id
+            ids += np.nan_to_num(np.array(batch.rows, np.float64))
+    return Table(batch.values, batch.others, ids)
+
+
 def _without_long_keys(batch: Batch) -> Batch:
     """A copy that has its own list of rejects, so that the caller's batch is left as it was."""
-    batch = replace(batch, rejects=[*batch.rejects, *batch.misfits.values()])
-    if batch.misfits:
-        batch = batch.take(np.delete(np.arange(len(batch)), list(batch.misfits)))
+    batch = replace(batch, rejects=list(batch.rejects))
     if max(map(len, filter(None, batch.keys)), default=0) <= MAX_KEY_BYTES:
         return batch
     too_long: Mask = np.array([len(key or b"") > MAX_KEY_BYTES for key in batch.keys])

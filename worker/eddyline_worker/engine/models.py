@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eddyline.monitor import Event, Monitor
+from eddyline_worker.engine.misfits import Misfits
 from eddyline_worker.engine.record_clock import RecordClock
+from eddyline_worker.engine.silence import Activity, Pace
 
 
 class ModelEvent(NamedTuple):
@@ -21,6 +23,7 @@ class Model:
     monitor: Monitor
     last_seen: float = 0.0  # in record time
     events_published: int = 0
+    pace: Pace = field(default_factory=Pace)
 
     def publish(self, events: list[Event]) -> list[ModelEvent]:
         """Those of the events that have not been published before. They now count as published."""
@@ -36,6 +39,8 @@ class Models:
     # Above the epoch of every model that has ended, so that ended models need not be remembered.
     next_epoch: int = 0
     clock: RecordClock = field(default_factory=RecordClock)
+    activity: Activity = field(default_factory=Activity)
+    misfits: Misfits = field(default_factory=Misfits)
 
     def begin(self, name: str, new_monitor: Callable[[], Monitor]) -> Model:
         model = self.by_name[name] = Model(name, self.next_epoch, new_monitor())

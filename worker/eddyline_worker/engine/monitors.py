@@ -30,13 +30,16 @@ def monitor_maker(
         false_event_rate=policy.false_event_rate,
         adopt_after=policy.adopt_after_seconds,
         feature_names=layout.names,
+        categories=[field.name for field in layout.watched if not field.is_number],
+        watch=[field.name for field in layout.watched if field.is_number],
+        counters=layout.counters,
     )
     try:
         monitor = make()
         if policy.reference_file is None:
             return make
         table, times = _training_file(policy.reference_file, layout, inputs, files).read()
-        trained = monitor.train(table.features, times).to_bytes()
+        trained = monitor.train(table, times).to_bytes()
     except ValueError as error:
         raise UsageError(f"cannot start a model: {error}") from error
     return partial(Monitor.from_bytes, trained)

@@ -98,11 +98,8 @@ class Checkpoint:
 
     def head_record(self) -> Record:
         head = self.head
-        head.digest, head.next_epoch, head.clock = (
-            self.blobs.digest,
-            self.models.next_epoch,
-            self.models.clock,
-        )
+        head.digest, head.next_epoch = self.blobs.digest, self.models.next_epoch
+        head.clock, head.activity, head.misfits = self.models.clock, self.models.activity, self.models.misfits
         return contents.whole_record(contents.head_name(self.shard), head)
 
     def _is_live(self, model: Model) -> bool:

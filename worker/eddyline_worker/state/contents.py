@@ -19,8 +19,10 @@ from eddyline.monitor import Monitor
 from eddyline.storage import Bounds, Count
 from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.config.settings import ModelShape
+from eddyline_worker.engine.misfits import Misfits
 from eddyline_worker.engine.models import Model
 from eddyline_worker.engine.record_clock import RecordClock, Seconds
+from eddyline_worker.engine.silence import Activity, Pace
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.state import migrations
@@ -81,6 +83,8 @@ class Head:
     offsets: dict[Annotated[int, Bounds(0, 2**31 - 1)], Count]  # the next to read, by partition
     next_epoch: Count
     clock: RecordClock = field(default_factory=RecordClock)
+    activity: Activity = field(default_factory=Activity)
+    misfits: Misfits = field(default_factory=Misfits)
     command_topic_id: str = ""
     next_command: Count = 0
     rows_assigned: Count = 0  # under the present layout
@@ -95,6 +99,7 @@ class StoredModel(NamedTuple):
     epoch: Count
     last_seen: Seconds
     events_published: Count
+    pace: Pace
     monitor: Monitor
 
 
@@ -137,9 +142,9 @@ def whole_record(name: str, part: object) -> Record:
 
 
 def pack_model(model: Model) -> bytes:
-    return pack(StoredModel(model.epoch, model.last_seen, model.events_published, model.monitor))
+    return pack(StoredModel(model.epoch, model.last_seen, model.events_published, model.pace, model.monitor))
 
 
 def unpack_model(name: str, blob: bytes) -> Model:
     stored = unpack(StoredModel, blob)
-    return Model(name, stored.epoch, stored.monitor, stored.last_seen, stored.events_published)
+    return Model(name, stored.epoch, stored.monitor, stored.last_seen, stored.events_published, stored.pace)

@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 
 from eddyline import storage
 from eddyline.arrays import Floats
+from eddyline.table import Column, Others, Table
 from eddyline_worker.engine.effects import ModelUpdate
 from eddyline_worker.engine.models import Model, ModelEvent, Models
 from eddyline_worker.engine.refs import Ref
+from eddyline_worker.engine.silence import Pace
 from eddyline_worker.state import contents, migrations
 
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=storage.MAX_COUNT)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=storage.MAX_COUNT)]
 
 # Entries are replayed about this many values at a time: few calls, and little held at once.
 _VALUES_PER_FEED = 500_000
-_BYTES_PER_REF = 30
+_BYTES_PER_REF = 38
 
 
 class Run(msgspec.Struct, array_like=True, gc=False):
@@ -32,6 +35,7 @@ class Run(msgspec.Struct, array_like=True, gc=False):
     count: _Count
     events_published: _Count
     last_seen: Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+    pace: tuple[_Amount, ...] = tuple(Pace())  # format 1 had none
 
 
 class Entry(NamedTuple):
@@ -40,7 +44,7 @@ class Entry(NamedTuple):
     false_event_rate: float
     adopt_after: float
     runs: list[Run]
-    values: Floats
+    table: Table
     times: Floats
     refs: list[Ref]
 
@@ -50,26 +54,40 @@ class StoredEntryRows(NamedTuple):
     false_event_rate: Annotated[float, storage.Bounds(1e-300, 1e6)]
     adopt_after: Annotated[float, storage.Bounds(1e-300)]
     values: Annotated[Floats, storage.Array("rows", None)]
+    columns: Annotated[tuple[Column, ...], storage.Size("columns")]
+    others: Annotated[Floats, storage.Array("rows", "columns")]
+    texts: dict[storage.Count, str]  # only those that the models have listed, so rare values stay private
+    ids: Annotated[Floats, storage.Array("rows")] | None
     times: Annotated[Floats, storage.Array("rows")]
     origins: Annotated[NDArray[np.uint8], storage.Array(None)]  # the runs and the refs, as JSON
 
 
 def estimate_size(updates: list[ModelUpdate]) -> int:
-    return sum(update.values.nbytes + len(update.refs) * _BYTES_PER_REF for update in updates)
+    return sum(
+        update.values.nbytes + update.others.values.nbytes + len(update.refs) * _BYTES_PER_REF
+        for update in updates
+    )
 
 
 def pack_entry(number: int, updates: list[ModelUpdate]) -> bytes:
     runs = [
-        Run(model.name, model.epoch, first_seq, len(refs), model.events_published, model.last_seen)
-        for model, first_seq, _, _, refs, _ in updates
+        Run(
+            model.name, model.epoch, first_seq, len(refs), model.events_published, model.last_seen, model.pace
+        )
+        for model, first_seq, _, _, refs, _, _ in updates
     ]
     refs = list(chain.from_iterable(update.refs for update in updates))
+    values, others, ids = Table.stacked([update.table for update in updates])
     return contents.pack(
         StoredEntryRows(
             number,
             updates[0].model.monitor.false_event_rate,
             updates[0].model.monitor.adopt_after,
-            np.concatenate([update.values for update in updates]),
+            values,
+            others.columns,
+            others.values,
+            {code: text for update in updates for code, text in update.listed.items()},
+            ids,
             np.concatenate([update.times for update in updates]),
             np.frombuffer(msgspec.json.encode((runs, refs)), np.uint8),
         )
@@ -82,9 +100,9 @@ def unpack_entry(blob: bytes) -> Entry:
         runs, refs = msgspec.json.decode(stored.origins.tobytes(), type=tuple[list[Run], list[Ref]])
     adds_up = sum(run.count for run in runs) == len(refs) == len(stored.times)
     storage.require(adds_up, "a journal entry does not add up")
-    return Entry(
-        stored.number, stored.false_event_rate, stored.adopt_after, runs, stored.values, stored.times, refs
-    )
+    storage.require(all(len(run.pace) == len(Pace._fields) for run in runs), "a journal entry is malformed")
+    table = Table(stored.values, Others(stored.columns, stored.others, stored.texts), stored.ids)
+    return Entry(stored.number, stored.false_event_rate, stored.adopt_after, runs, table, stored.times, refs)
 
 
 class Replayer:
@@ -107,7 +125,7 @@ class Replayer:
             self.feed()
             self._values_held, self._settings = 0, settings
         self._queue(entry)
-        self._values_held += entry.values.size
+        self._values_held += entry.table.features.size + entry.table.others.values.size
 
     def _queue(self, entry: Entry) -> None:
         stop = 0
@@ -124,6 +142,7 @@ class Replayer:
             self._waiting[model].append((entry, slice(start, stop)))
             self.first_needed.setdefault(model, entry.number)
             model.events_published, model.last_seen = run.events_published, run.last_seen
+            model.pace = Pace._make(run.pace)
 
     def feed(self) -> None:
         waiting, self._waiting = self._waiting, defaultdict(list)
@@ -133,7 +152,7 @@ class Replayer:
             try:
                 with storage.loading():
                     result = model.monitor.update(
-                        np.concatenate([entry.values[rows] for entry, rows in pieces]),
+                        Table.stacked([entry.table.take(rows) for entry, rows in pieces]),
                         np.concatenate([entry.times[rows] for entry, rows in pieces]),
                         list(chain.from_iterable(entry.refs[rows] for entry, rows in pieces)),
                     )

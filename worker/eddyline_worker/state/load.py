@@ -32,7 +32,7 @@ def load_shard(
 
     The records come in the order written, so a model's snapshot precedes the entries that it needs.
     """
-    models, layout = Models(next_epoch=head.next_epoch, clock=head.clock), manifest.layout
+    models, layout = Models({}, head.next_epoch, head.clock, head.activity, head.misfits), manifest.layout
     replayer, entries, prefix = journal.Replayer(models, beat), [], contents.model_prefix(shard)
     unreadable: dict[str, str] = {}
     for name, blob in blobs.read(keys, records):

@@ -11,11 +11,13 @@ from eddyline.arrays import Floats, Ints, Mask
 from eddyline.monitor.clock import DAY
 from eddyline.monitor.recent import Rows
 
-Source = Literal["guards", "history", "clusters", "directions", "paper"]
+Source = Literal["guards", "history", "clusters", "directions", "paper", "segments", "repeats", "volume"]
 Test = Literal[
-    "range", "stuck", "missing",  # the guards'
+    "range", "stuck", "missing", "new_field",  # the guards'
     "jump", "step", "volatility", "level", "residual",  # the history tests'
     "shift", "spread", "outliers", "share", "direction",  # on concepts
+    "new_value", "mix", "mean", "deviation", "nulls",  # the segment tests'
+    "repeats", "volume",  # on the stream itself
 ]  # fmt: skip
 
 # From this -log p, nothing is learned from the rows, so as not to take in the start of a drift.
@@ -65,6 +67,16 @@ class Placement(NamedTuple):
     depth: Ints  # 0 inside the concept's descriptor, 1 outside it, and 2 or more for an outlier
 
 
+class Cell(NamedTuple):
+    """What a segment test compared. With no concept and no segment, it is the whole stream."""
+
+    concept: int | None
+    segment: int | None  # a slot of the vocabulary
+    value: int | None  # the slot whose share changed
+    baseline_rows: float
+    rows: float
+
+
 @dataclass
 class Alarm:
     """A test that has just fired, with the comparison that made it fire."""
@@ -85,6 +97,7 @@ class Alarm:
     # For a test on concepts:
     concept: int | None = None
     window: ConceptWindow | None = None
+    cell: Cell | None = None  # for a segment test
     # For a direction: given rows, how far each lies beyond the level that marks the new group.
     beyond: Callable[[Floats], Floats] | None = None
 
@@ -94,7 +107,7 @@ class Ending(NamedTuple):
 
     adopted: bool  # its change is normal from now on
     fields: list[int]
-    concepts: list[int] | None  # None for the whole stream
+    concepts: list[int] | None  # None for the whole stream, and none if no feature has changed
     settled_from: int  # the first row known to come after the change
     next_seq: int
 

@@ -48,6 +48,7 @@ class ClusterTests:
     order_known: bool  # false for training rows that may have been shuffled, until the first live chunk
     latches: list[Latch] = field(default_factory=list)
     keys_used: Count = 0
+    members: Ints | None = field(init=False, default=None)  # of the chunk just tested, unless it was skipped
 
     def check_loaded(self) -> None:
         count, width = self.ellipsoids.centre.shape
@@ -83,10 +84,11 @@ class ClusterTests:
         return Placement(members, self.ellipsoids.depth(members, radii))
 
     def test(self, chunk: Chunk, reference: Reference, recent: Recent, settings: Settings) -> list[Alarm]:
-        rows = chunk.rows.since(self.windows.skip_before)
+        rows, self.members = chunk.rows.since(self.windows.skip_before), None
         if 2 * len(rows.values) < len(chunk.rows.values):
             return []
         Z, members, radii = self._locate(reference.concepts, rows)
+        self.members = members if len(members) == len(chunk.rows.values) else None
         if not self.order_known:
             self.baseline.allow_for_order(self.ellipsoids.scores(Z, members, radii), members)
             self.order_known = True
@@ -127,6 +129,8 @@ class ClusterTests:
         return any(latch.growing for latch in self.latches if latch.key in keys)
 
     def end(self, keys: list[int], ending: Ending) -> None:
+        if not keys and ending.concepts == []:
+            return
         own = [latch for latch in self.latches if latch.key in keys]
         self.latches = [latch for latch in self.latches if latch.key not in keys]
         if ending.adopted:
@@ -258,7 +262,8 @@ class ClusterTests:
         """The scores that an episode's change has moved, with those that any change may move."""
         count, width = self.ellipsoids.centre.shape
         features = np.zeros((count, width), np.bool_)
-        features[np.ix_(range(count) if ending.concepts is None else ending.concepts, ending.fields)] = True
+        concepts = np.arange(count) if ending.concepts is None else np.array(ending.concepts, np.int64)
+        features[concepts[:, None], [j for j in ending.fields if j < width]] = True
         for latch in latches:
             features |= latch.tests[:, :width] | latch.tests[:, width : 2 * width]
             features[latch.concept] |= latch.tests[latch.concept, [JOINT_SHIFT, JOINT_SPREAD]].any()

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from eddyline.arrays import Floats, Mask
+from eddyline.arrays import Floats, Ints, Mask
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.labels import agreement
 from eddyline.icd3.scaling import LARGEST, NARROW
@@ -15,6 +15,7 @@ from eddyline.monitor.detect.clusters import ClusterTests
 from eddyline.monitor.detect.directions import DirectionTests
 from eddyline.monitor.detect.fields import FieldTests
 from eddyline.monitor.detect.paper import PaperRule
+from eddyline.monitor.detect.segments import SegmentTests
 from eddyline.monitor.detect.wandering import find_wandering
 from eddyline.monitor.recent import Recent, Rows
 from eddyline.monitor.reference import Reference
@@ -75,6 +76,11 @@ class ConceptTests:
     def place(self, X: Floats) -> Placement:
         return self.main.place(self.reference.concepts, X)
 
+    def members_of(self, chunk: Chunk) -> Ints:
+        """Call it after `test`, which has usually found them already."""
+        known = self.clusters.members if self.clusters else None
+        return self.place(chunk.rows.values).members if known is None else known
+
     def agreement(self, rows: Rows) -> float:
         """How well the concepts match the rows' clusters, from 0 to 1."""
         return agreement(*self.reference.concepts.locate(rows.values), rows.labels)
@@ -94,7 +100,8 @@ class ConceptTests:
 class Detectors:
     concepts: ConceptTests
     fields: FieldTests | None  # the paper's variant has none
-    # State of format 1 had none either. They are learned from these rows when the next one comes.
+    segments: SegmentTests | None = None  # only if there is more to watch than complete features
+    # State of format 1 had no field tests. They are learned from these rows as it is loaded.
     normal_rows: (
         Annotated[Floats, Array(None, "features", low=-2 * LARGEST, high=2 * LARGEST, nan=True)] | None
     ) = None
@@ -107,6 +114,9 @@ class Detectors:
             "clusters": concepts.clusters,
             "directions": concepts.directions,
             "paper": concepts.paper,
+            "segments": self.segments,
+            "repeats": fields.repeats if fields else None,
+            "volume": fields.volume if fields else None,
         }
         return {source: detector for source, detector in every.items() if detector}
 

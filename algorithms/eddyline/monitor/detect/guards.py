@@ -1,4 +1,4 @@
-"""Field guards: values far outside a field's range, a field that is stuck, and one that goes missing."""
+"""Field guards: values far outside a field's range, and a field that is stuck, missing or new."""
 
 import math
 from dataclasses import dataclass
@@ -6,15 +6,16 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from eddyline.arrays import Floats, Mask
+from eddyline.arrays import Floats, Ints, Mask
 from eddyline.compiled import Record, Records, kernel, step
 from eddyline.monitor import ticks
 from eddyline.monitor.detect.alarms import Alarm, Ending, Test
+from eddyline.monitor.schema import CATEGORY, LEFT_OUT, NUMBER
 from eddyline.monitor.ticks import CALM_TICKS, LARGEST, pace
 from eddyline.storage import MAX_COUNT, Array, Table
 
-RANGE, STUCK, MISSING = range(3)
-TESTS: tuple[Test, ...] = ("range", "stuck", "missing")
+RANGE, STUCK, MISSING, NEW = range(4)
+TESTS: tuple[Test, ...] = ("range", "stuck", "missing", "new_field")
 GUARDS = len(TESTS)
 
 # A field is guarded once it has had this many values.
@@ -39,11 +40,20 @@ MIN_MISSING_RATE = 0.005
 MISSING_DELAY = 500
 # The share of the highest missing rate that is forgotten in that many rows.
 MISSING_DECAY = 0.01
+# A category that changes in fewer of its rows than this may rest at one value for good reason.
+MIN_CHANGING = 0.04
+# A field is new once it has had this many values, unless it is in fewer of the rows than this.
+NEW_VALUES, MIN_NEW_SHARE = 20, 0.01
 
 _REAL, _VALUE = Array(low=0, high=MAX_COUNT), Array(low=-2 * LARGEST, high=2 * LARGEST)
 _RATE = Array(low=0, high=1)
 GUARD = Table(
-    "features",
+    "fields",
+    role=Array(dtype=np.int64, low=NUMBER, high=LEFT_OUT),
+    rows=_REAL,  # since its first value
+    is_news=Array(dtype=np.bool_),  # it has yet to be announced
+    sightings=_REAL,  # of a new field
+    absence=_REAL,  # rows since the last
     values=_REAL,  # how many it has learned
     mean=_VALUE,
     low=_VALUE,
@@ -123,6 +133,9 @@ def guard_range(field: Record, summary: Floats, j: int, rows: float, threshold: 
 
 @step
 def set_fences(field: Record, summary: Floats, j: int, testing: bool) -> None:
+    if field.role != NUMBER:  # with no sound values, it has no history
+        summary[ticks.LOW_FENCE, j], summary[ticks.HIGH_FENCE, j] = LARGEST, -LARGEST
+        return
     below, above, is_guarded = field.mean - field.low, field.high - field.mean, field.values >= MIN_VALUES
     low = field.mean - max(FENCE * below, above)
     if 0 <= field.low < field.high:  # a plainly negative count or amount is a code for an error
@@ -142,6 +155,7 @@ def run_limit(longest: float, runs: float) -> float:
 def guard_runs(field: Record, summary: Floats, j: int, rows: float, threshold: float) -> bool:
     run = max(summary[ticks.RUN, j], summary[ticks.LONGEST_RUN, j])
     is_guarded = threshold < math.inf and field.runs >= MIN_RUNS and field.values >= MIN_VALUES
+    is_guarded &= field.role == NUMBER or field.runs >= MIN_CHANGING * field.values
     alarming = is_guarded and run > run_limit(field.longest_run, field.runs)
     field.stuck_for = run if alarming else field.stuck_for
     changed = (alarming or field.raised[STUCK] > 0) and latch(field, STUCK, alarming, True, rows)
@@ -149,6 +163,8 @@ def guard_runs(field: Record, summary: Floats, j: int, rows: float, threshold: f
         # The count of runs starts again when a stuck value is accepted, so that its run is not learned.
         field.longest_run = max(field.longest_run, summary[ticks.LONGEST_RUN, j] * (field.runs > 0))
         field.runs += summary[ticks.CHANGES, j] if field.runs else min(summary[ticks.CHANGES, j], 1)
+    is_armed = is_guarded and not field.raised[STUCK]
+    summary[ticks.RUN_LIMIT, j] = run_limit(field.longest_run, field.runs) if is_armed else LARGEST
     return bool(changed)
 
 
@@ -168,7 +184,8 @@ def highest_burst(usual: float) -> float:
 
 
 @step
-def guard_missing(field: Record, present: float, rows: float, seen: float, threshold: float) -> bool:
+def guard_missing(field: Record, present: float, rows: float, threshold: float, held: bool) -> bool:
+    seen = field.rows
     if present == rows and field.missing == 0 and field.raised[MISSING] + field.highest_missing == 0:
         return False
     rate = 1 - present / rows
@@ -182,6 +199,8 @@ def guard_missing(field: Record, present: float, rows: float, seen: float, thres
         field.alarm_rows, field.alarm_missing = field.alarm_rows + rows, field.alarm_missing + rows - present
         return changed
     field.alarm_rows = field.alarm_missing = 0
+    if held and threshold < math.inf:
+        return changed
     field.usual_missing += (rate - field.usual_missing) * rows / max(min(seen, 100.0 * WINDOW), rows)
     pending[0], field.pending_rows = max(pending[0], field.missing), field.pending_rows + rows
     if threshold == math.inf:
@@ -197,13 +216,40 @@ def guard_missing(field: Record, present: float, rows: float, seen: float, thres
 
 
 @step
+def guard_new(field: Record, present: float, rows: float) -> bool:
+    was = field.raised[NEW] > 0
+    if not (field.is_news or was):
+        return False
+    field.sightings, field.absence = field.sightings + present, 0 if present else field.absence + rows
+    if field.is_news and field.sightings >= NEW_VALUES:
+        field.is_news, field.raised[NEW] = False, field.sightings >= MIN_NEW_SHARE * field.rows
+        field.fresh[NEW] = field.raised[NEW]
+    elif field.absence * field.sightings > NEW_VALUES * (field.rows - field.absence):
+        # It has gone again, which is not a fault, and it will be news if it comes back.
+        field.raised[NEW], field.is_news = 0, True
+        field.rows = field.sightings = field.absence = 0
+    return bool(field.raised[NEW] != was)
+
+
+@step
 def guard_fields(fields: Records, summary: Floats, tick: Record, threshold: float, held: Mask) -> bool:
     """Take in a tick. Returns whether any alarm was raised or lowered. An infinite threshold only learns."""
     changed = False
     for j in range(len(fields)):
-        changed |= guard_range(fields[j], summary, j, tick.rows, threshold, held[j])
-        changed |= guard_runs(fields[j], summary, j, tick.rows, threshold)
-        changed |= guard_missing(fields[j], summary[ticks.PRESENT, j], tick.rows, tick.rows_seen, threshold)
+        field, present = fields[j], summary[ticks.PRESENT, j]
+        field.rows += tick.rows if field.rows or present else 0
+        changed |= guard_new(field, present, tick.rows)
+        if field.role == LEFT_OUT or not field.rows:
+            continue
+        if field.role == CATEGORY:
+            field.values += 0 if field.raised[STUCK] else present
+        else:
+            changed |= guard_range(field, summary, j, tick.rows, threshold, held[j])
+        changed |= guard_runs(field, summary, j, tick.rows, threshold)
+        # A field that came after the reference needs rows of its own to show how often it is missing.
+        is_young = field.rows < min(MISSING_DELAY + 1, tick.rows_seen)
+        limit = math.inf if is_young else 1e300 if field.raised[NEW] else threshold
+        changed |= guard_missing(field, present, tick.rows, limit, held[j])
     return changed
 
 
@@ -214,16 +260,18 @@ class Guards:
     fields: Annotated[Records, GUARD]
 
     @classmethod
-    def empty(cls, width: int) -> Self:
-        return cls(np.zeros(width, GUARD.dtype))
+    def of(cls, roles: Ints) -> Self:
+        fields = np.zeros(len(roles), GUARD.dtype)
+        fields["role"] = roles
+        return cls(fields)
 
     def allow_for_order(self, X: Floats) -> None:
         """These rows were learned in an unknown order, which hides their runs and their bursts of nulls."""
         for field, column in zip(self.fields, X.T, strict=True):
-            commonest = np.count_nonzero(column == np.sort(column)[np.isfinite(column).sum() // 2 - 1])
+            commonest = np.unique(column[~np.isnan(column)], return_counts=True)[1].max(initial=0)
             if 2 * commonest > len(column):  # it mostly rests at one value, and may do so for long
                 field["longest_run"] = commonest
-            field["runs"] = 0
+            field["runs"], field["values"] = 0, field["values"] * (field["role"] == NUMBER)
             field["highest_missing"] = max(field["highest_missing"], highest_burst(field["usual_missing"]))
 
     def take_alarms(self, next_seq: int, tick_rows: int, deviations: Floats) -> list[Alarm]:
@@ -257,13 +305,15 @@ class Guards:
                 rows = max(field["alarm_rows"], 1)
                 rate = min(max(field["alarm_missing"] / rows, field["missing"]), 1)
                 field["usual_missing"], field["highest_missing"] = rate, min(rate + 1 / math.sqrt(rows), 1)
-            elif field["raised"][STUCK]:
+            elif guard == STUCK and field["raised"][STUCK]:
                 field["runs"] = 0
             field["raised"][guard] = 0
 
     def _alarm(self, guard: int, j: int, next_seq: int, tick_rows: int) -> Alarm:
         field = self.fields[j]
-        rows = max(int(field["stuck_for"]), 1) if guard == STUCK else max(tick_rows, 2 * WINDOW)
+        rows = {STUCK: max(int(field["stuck_for"]), 1), NEW: int(field["rows"])}.get(
+            guard, max(tick_rows, 2 * WINDOW)
+        )
         # All that is known of a value or a run beyond any before is its rank.
         neg_log_p, bounds = math.log1p(field["values"]), (float(field["low"]), float(field["high"]))
         if guard == STUCK:
@@ -274,6 +324,8 @@ class Guards:
 
     @staticmethod
     def _figures(guard: int, fields: Records) -> tuple[Floats, Floats]:
+        if guard == NEW:
+            return 0 * fields["rows"], fields["sightings"] / np.maximum(fields["rows"], 1)
         if guard == MISSING:
             # The highest rate is learned late, so the fault's first rows are not in it.
             return np.minimum(fields["usual_missing"], fields["highest_missing"]), fields["missing"]

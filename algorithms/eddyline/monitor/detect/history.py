@@ -47,11 +47,11 @@ class History:
     totals: Annotated[Records, s.TOTALS]
     hourly: Annotated[Singles, s.HOURLY]
     regression: Annotated[Floats, Array(2, None, None, low=-1e150, high=1e150)]
-    blocks: Annotated[Singles, Array(None, "features", s.SIGNALS, 2, low=NEVER, high=-NEVER)]
+    blocks: Annotated[Singles, Array(None, "fields", s.SIGNALS, 2, low=NEVER, high=-NEVER)]
 
     @classmethod
     def empty(cls, width: int) -> Self:
-        side = width if 2 <= width <= WIDE else 0
+        side = width if width <= WIDE else 0
         history = cls(
             np.zeros(width, s.FIELD.dtype),
             np.zeros(1, s.TOTALS.dtype),
@@ -68,10 +68,28 @@ class History:
         require(self.regression.shape[1:] in ((1, 0), (width + 1, width)), "its regression is malformed")
         require(len(self.blocks) <= BLOCKS, "it has too many blocks")
 
+    def widened(self) -> Self:
+        """With one more field."""
+        new, side = self.empty(1), self.regression.shape[2]
+        regression = (
+            np.insert(np.insert(self.regression, side, 0, axis=1), side, 0, axis=2)
+            if side
+            else self.regression
+        )
+        blank = np.full((len(self.blocks), *new.blocks.shape[1:]), NEVER, np.float32)
+        fields, hourly = (
+            np.concatenate([self.fields, new.fields]),
+            np.concatenate([self.hourly, new.hourly], axis=1),
+        )
+        return type(self)(
+            fields, self.totals, hourly, regression, np.concatenate([self.blocks, blank], axis=1)
+        )
+
     @property
     def deviations(self) -> Floats:
         """About each field's standard deviation from row to row: its slow movement, and its noise."""
-        deviations: Floats = np.sqrt(self.fields["squares"][:, s.LEVEL] + self.fields["noise"] / 2)
+        within = np.maximum(self.fields["within"], self.fields["noise"] / 2)
+        deviations: Floats = np.sqrt(self.fields["squares"][:, s.LEVEL] + within)
         return deviations
 
     def close_block(self) -> None:
@@ -88,12 +106,12 @@ class History:
         totals["residual_pause"] = max(totals["residual_pause"] - 1, 0)
         totals["fitted"] |= limits.fit_regression(self.regression, totals["covaried"], self.fields)
 
-    def set_limits(self, false_event_rate: float, seconds_per_row: float) -> None:
+    def set_limits(self, false_event_rate: float, seconds_per_row: float, numbers: int) -> None:
         rows = max(float(self.totals["rows_per_tick"][0]), 1.0)
         neg_log_p = threshold(false_event_rate, rows, rows * seconds_per_row)
-        deviations = math.sqrt(2 * (neg_log_p + math.log(s.SIGNALS * len(self.fields))))
+        deviations = math.sqrt(2 * (neg_log_p + math.log(s.SIGNALS * numbers)))
         blocks = np.concatenate([self.blocks, self.fields["block"][None]])
-        self.totals["pooled_limit"] = limits.pooled_limit(len(self.fields), rows * seconds_per_row)
+        self.totals["pooled_limit"] = limits.pooled_limit(numbers, rows * seconds_per_row)
         limits.set_limits(self.fields, blocks, deviations, rows)
 
     def take_alarms(self, next_seq: int) -> list[Alarm]:
@@ -123,7 +141,8 @@ class History:
     def end(self, keys: list[int], ending: Ending) -> None:
         # A field that is still out on its own account will raise its alarm again, under its own name.
         self.fields["raised"][keys] = False
-        if ending.adopted and (changed := sorted({*keys, *ending.fields})):
+        changed = [j for j in sorted({*keys, *ending.fields}) if self.fields["counts"][j, s.JUMP]]
+        if ending.adopted and changed:
             for j in changed:
                 self._settle(self.fields[j])
             self._relearn_regression()

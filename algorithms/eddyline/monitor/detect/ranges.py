@@ -47,21 +47,15 @@ class Ranges:
             self.following -= self.following > 0
 
     def grow(self, windows: Floats, baseline: Baseline, chunk: Chunk, steady: Mask) -> None:
-        """Learn from the steady concepts. Rows without times have no rhythm to learn."""
-        days = (
-            LEARNING_DAYS if math.isnan(chunk.rows.times[-1]) else min(max(self.age / DAY, 1), LEARNING_DAYS)
-        )
+        """Learn from the steady concepts."""
         everything = np.ones(self.following.shape, np.bool_)
         if not steady.all():
             _grow(windows, self.in_episode, baseline, everything, math.inf)
-        if days < LEARNING_DAYS or not chunk.pinned:
-            most = FIRST_DAY_GROWTH / days**2 * chunk.seconds / DAY
+        if most := allowed_growth(self.age, chunk):
             _grow(windows, self.ends, baseline, everything & steady[:, None], most)
-        days_passed = (self.age + chunk.seconds) // DAY - self.age // DAY
+        if (kept := share_kept(self.age, chunk)) < 1:
+            self.ends[:] = baseline.means + (self.ends - baseline.means) * kept
         self.age += chunk.seconds
-        if days_passed and not chunk.pinned:
-            centres = baseline.means
-            self.ends[:] = centres + (self.ends - centres) * (1 - DAILY_DECAY) ** days_passed
 
     def adopt(self, scores: Mask, chunks: int) -> None:
         low, high = self.ends
@@ -71,6 +65,17 @@ class Ranges:
 
     def forget_episode(self) -> None:
         self.in_episode[:] = self.ends
+
+
+def allowed_growth(age: float, chunk: Chunk) -> float:
+    """How far a range may grow in this chunk. Rows without times have no rhythm to learn."""
+    days = LEARNING_DAYS if math.isnan(chunk.rows.times[-1]) else min(max(age / DAY, 1), LEARNING_DAYS)
+    return 0.0 if chunk.pinned and days == LEARNING_DAYS else FIRST_DAY_GROWTH / days**2 * chunk.seconds / DAY
+
+
+def share_kept(age: float, chunk: Chunk) -> float:
+    """Of a range's width, after this chunk."""
+    return 1.0 if chunk.pinned else float((1 - DAILY_DECAY) ** ((age + chunk.seconds) // DAY - age // DAY))
 
 
 def no_ranges(shape: tuple[int, ...]) -> Floats:

@@ -43,6 +43,8 @@ POOLED_TICKS = 30
 GROSS = 3.0
 # A mean of this many rows or more may move as far as one step between rows. That of fewer may move more.
 NOISE_ROWS = 4.0
+# A few ticks cannot show how far a correlated field's means stray, so theory allows this many errors.
+SERIAL_ERRORS = 5.0
 # An extreme limit is at least this many times that floor, and the hour's own limit.
 EXTREME_MARGIN = 1.25
 # One odd row is a glitch. A field is out alone only if both its last ticks are this share as far out.
@@ -62,7 +64,7 @@ _REAL, _FINITE = Array(low=0, high=MAX_COUNT), 1e150
 _VALUE = Array(low=-_FINITE, high=_FINITE)
 _SIDES = Array(SIGNALS, 2, dtype=np.float32, low=-float(np.finfo(np.float32).max))
 FIELD = Table(
-    "features",
+    "fields",
     origin=_VALUE,  # its first tick. The rest are offsets from it, so that they fit in a float32.
     last=_VALUE,
     run=_REAL,  # ticks since the last break in the stream
@@ -73,6 +75,7 @@ FIELD = Table(
     doubt=Array(low=0, high=_FINITE),  # how much of that the fields in episodes may have caused
     predictable=Array(dtype=np.bool_),  # they explain enough of it for a residual to say something new
     noise=Array(low=0, high=_FINITE),  # the mean squared step from row to row
+    within=Array(low=0, high=_FINITE),  # the mean variance within a tick
     counts=Array(SIGNALS, low=0, high=MAX_COUNT),  # of the ticks that each signal has learned
     means=Array(SIGNALS, low=-_FINITE, high=_FINITE),
     squares=Array(SIGNALS, low=0, high=_FINITE),  # mean squared offsets from those
@@ -111,7 +114,7 @@ TOTALS = Table(
     residual_pause=_REAL,  # blocks for which residuals are learned and not tested
     fitted=Array(dtype=np.bool_),  # whether there are residuals
 )
-HOURLY = Array(24, "features", POOLED, 2, 2, low=0)  # the two highest of each hour's maxima
+HOURLY = Array(24, "fields", POOLED, 2, 2, low=0)  # the two highest of each hour's maxima
 
 # The planes of the regression, which is empty for wide rows. The last row of each holds the means.
 PRODUCTS, WEIGHTS = range(2)
@@ -210,12 +213,19 @@ def any_in_episode(fields: Records) -> bool:
 
 
 @step
+def serial_noise(field: Record, values: float) -> float:
+    """The square of how far serial correlation alone may carry the mean of so many values."""
+    extra_time = min(max(4 * field.within / (field.noise + 1e-300) - 2, 0.0), values)
+    return float(SERIAL_ERRORS**2 * field.within * extra_time / values)
+
+
+@step
 def judge_field(
     field: Record, hourly: Singles, values: float, speed: float, with_residual: bool
 ) -> tuple[float, bool]:
     """Compare its signals with their limits. Returns its share of the pooled sum, and whether it is calm."""
     # A change smaller than the steps between rows is a matter for the cluster tests.
-    noise = math.sqrt(field.noise * max(1.0, NOISE_ROWS / values))
+    noise = math.sqrt(max(field.noise * max(1.0, NOISE_ROWS / values), serial_noise(field, values)))
     product, calm = 1.0, True
     field.excess, field.alone, field.unconfirmed = 0, False, False
     for signal in range(SIGNALS if with_residual else RESIDUAL):
@@ -303,7 +313,7 @@ def update_signals(history: HistoryArrays, summary: Floats, tick: Record, scratc
             filter_field(
                 field, mean - field.origin, speed, is_first or (tick.after_break and not field.raised)
             )
-    if history.regression.size:
+    if history.regression.shape[2] > 1:
         regress(fields, history.regression, totals, scratch)
 
 
@@ -383,3 +393,4 @@ def learn_fields(history: HistoryArrays, summary: Floats, tick: Record) -> None:
                 continue
             learn_signals(field, field.signals, learned)
             field.noise += (summary[ticks.SQUARED_STEPS, j] / values - field.noise) / field.counts[JUMP]
+            field.within += (ticks.variance(summary, j) - field.within) / field.counts[JUMP]

@@ -26,7 +26,8 @@ IRREGULAR_DAYS, IRREGULAR_SPAN = 3, 2 * WEEK
 PERIODS_MISSED, IRREGULAR_ABSENCE = 3, 52 * WEEK
 RECURRENCE_WORDS = {HOUR: "every hour", DAY: "every day", WEEK: "every week", 0.0: "now and then"}
 
-_GUARDED = {"missing", "stuck", "out_of_range"}
+# These resemble only their own kind.
+_EXACT = {"missing", "stuck", "out_of_range", "schema", "volume", "repeats"}
 
 
 @dataclass
@@ -49,6 +50,11 @@ class Occurrence:
         size = abs(after - before)
         if finding.changes:
             before, after, size = *finding.changes[0][1:3], abs(finding.changes[0].shift_sd)
+        elif finding.totals:
+            before, after, size = (
+                *finding.totals,
+                abs(math.log((finding.totals[1] + 1e-9) / (finding.totals[0] + 1e-9))),
+            )
         return cls(
             finding.kind,
             fields,
@@ -63,11 +69,11 @@ class Occurrence:
     @property
     def may_be_habit(self) -> bool:
         """Weather or a flaky source moves a field or two. What moves many at once is always an incident."""
-        return self.kind == "missing" or (len(self.fields) <= 2 and self.kind != "stuck")
+        return self.kind == "missing" or (len(self.fields) <= 2 and self.kind not in ("stuck", "schema"))
 
     def resembles(self, other: "Occurrence") -> bool:
         """Loosely, since the test that notices a recurring job varies, and so does the field that leads."""
-        same_kind = self.kind == other.kind or not _GUARDED & {self.kind, other.kind}
+        same_kind = self.kind == other.kind or not _EXACT & {self.kind, other.kind}
         same_fields = self.fields[0] in other.fields if self.fields else not other.fields
         return same_kind and same_fields and self._same_cluster(other)
 
@@ -79,10 +85,15 @@ class Occurrence:
     def undoes(self, other: "Occurrence") -> bool:
         """It goes from near where the other ended, towards where the other began and not far past it."""
         way, kinds = other.before - other.after, {self.kind, other.kind}
-        if not (other.adopted and way and self._same_subject(other)) or kinds & {"missing", "stuck"}:
+        if not (other.adopted and way and self._same_subject(other)) or kinds & {
+            "missing",
+            "stuck",
+            "schema",
+            "new_value",
+        }:
             return False
         start, end = (self.before - other.after) / way, (self.after - other.after) / way
-        return ("spread" not in kinds or len(kinds) == 1) and start < 0.5 < end < 1.5
+        return (not kinds & {"spread", "volume", "repeats"} or len(kinds) == 1) and start < 0.5 < end < 1.5
 
     def _same_subject(self, other: "Occurrence") -> bool:
         return self.fields[:1] == other.fields[:1] and self._same_cluster(other)

@@ -8,11 +8,15 @@ import numpy as np
 
 from eddyline.arrays import Floats
 from eddyline.monitor.clock import iso_time
-from eddyline.monitor.events import Event, Evidence, Status
+from eddyline.monitor.detect import cells
+from eddyline.monitor.events import Event, Evidence, FieldEvidence, Status
 from eddyline.monitor.explain import Finding, Stream
-from eddyline.monitor.explain.findings import Traffic
+from eddyline.monitor.explain.findings import MAX_FEATURES, Traffic
+from eddyline.monitor.recent import Recent
+from eddyline.monitor.schema import CATEGORY, LEFT_OUT
 
 EXAMPLES = 5
+ROWS_TO_DRAW = 100
 ENDINGS = {"reverted": "back to normal", "adopted": "now the new normal", "dropped": "no longer watched"}
 
 
@@ -25,6 +29,7 @@ def started_event(
         episode=0,
         cluster=finding.cluster,
         clusters=finding.clusters,
+        segment=finding.segment,
         kind=finding.kind,
         status="started",
         severity=finding.severity,
@@ -39,18 +44,19 @@ def started_event(
                 "after": float(c.after),
                 "shift_sd": float(c.shift_sd),
             }
-            for c in finding.changes
+            | ({} if c.value is None else {"value": c.value})
+            for c in finding.changes[: None if finding.kind in ("missing", "schema") else MAX_FEATURES]
         ],
         examples=_examples(finding.typical, refs, stream.recent.seen),
-        window=_window(finding.first_seq, iso_time(finding.start), stream),
+        window=_window(finding.first_seq, iso_time(finding.start), stream.recent),
         summary=finding.summary + " (seen before)" * seen_before,
         seen_before=seen_before,
     )
 
 
-def later_event(started: Event, status: Status, words: str | None, stream: Stream) -> Event:
+def later_event(started: Event, status: Status, words: str | None, recent: Recent) -> Event:
     """It repeats the figures of the first, over a window that reaches to now."""
-    window = _window(started.window["first_seq"], started.window["start"], stream)
+    window = _window(started.window["first_seq"], started.window["start"], recent)
     summary = f"{words or ENDINGS[status]}: {started.summary}"
     examples = started.examples if status == "started" else []
     return replace(started, status=status, examples=examples, window=window, summary=summary)
@@ -58,7 +64,50 @@ def later_event(started: Event, status: Status, words: str | None, stream: Strea
 
 def evidence_of(finding: Finding, stream: Stream) -> Evidence:
     reference, after = stream.tests.reference, finding.rows.values.copy()
-    return Evidence(reference.sample.copy(), after, finding.drifted, reference.concepts.offsets(after))
+    named = [c.field for c in finding.changes[:MAX_FEATURES] if stream.schema.roles[c.field] != LEFT_OUT]
+    fields = {stream.names[j]: _field_evidence(j, finding, stream) for j in reversed(named)}
+    return Evidence(
+        reference.sample.copy(), after, finding.drifted, reference.concepts.offsets(after), fields
+    )
+
+
+def silence_event(summary: str, recent: Recent) -> Event:
+    nothing = {"count": 0, "share": 0.0}
+    window = _window(recent.seen - 1, iso_time(recent.now), recent)
+    before = {"count": recent.seen, "share": 1.0}
+    return Event(
+        0,
+        0,
+        None,
+        [],
+        None,
+        "silent",
+        "started",
+        "critical",
+        0.0,
+        0.0,
+        before,
+        nothing,
+        [],
+        [],
+        window,
+        summary,
+        False,
+    )
+
+
+def _field_evidence(j: int, finding: Finding, stream: Stream) -> FieldEvidence:
+    """The rows before a long window are no longer held. Then the reference or the baseline stands in."""
+    is_category, after = stream.schema.roles[j] == CATEGORY, finding.rows.raw_column(j).copy()
+    before = stream.recent.rows(0).raw_column(j)[: -len(after)].copy()
+    if len(before) < ROWS_TO_DRAW and j < stream.schema.width:
+        before = stream.tests.reference.sample[:, j].copy()
+    elif len(before) < ROWS_TO_DRAW and is_category and stream.segments:
+        shares = stream.segments.tables["mix"][0, :, cells.MEAN].clip(0, 1)
+        own = [slot for slot, value in enumerate(stream.vocabulary.values) if value.field == j]
+        codes = [float(stream.vocabulary.values[slot].code) for slot in own]
+        before = np.repeat(codes, np.rint(1000 * shares[own]).astype(np.int64))
+    return FieldEvidence(bool(is_category), before, after)
 
 
 def _fraction(value: float) -> float:
@@ -77,8 +126,8 @@ def _examples(typical: Floats, refs: list[Any], next_seq: int) -> list[Any]:
     return [{"seq": next_seq - count + row} if refs[row] is None else refs[row] for row in best]
 
 
-def _window(first_seq: int, start: str | None, stream: Stream) -> dict[str, Any]:
-    end = iso_time(stream.recent.now)
+def _window(first_seq: int, start: str | None, recent: Recent) -> dict[str, Any]:
+    end = iso_time(recent.now)
     if start is not None and end is not None:
         start, end = min(start, end), max(start, end)
-    return {"first_seq": first_seq, "last_seq": stream.recent.seen - 1, "start": start, "end": end}
+    return {"first_seq": first_seq, "last_seq": recent.seen - 1, "start": start, "end": end}

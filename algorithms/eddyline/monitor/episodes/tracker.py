@@ -10,7 +10,8 @@ from eddyline.monitor.episodes import publishing
 from eddyline.monitor.episodes.episode import Episode
 from eddyline.monitor.episodes.past import RECURRENCE_WORDS, Occurrence, Past
 from eddyline.monitor.events import Event, Evidence, Status
-from eddyline.monitor.explain import Stream, explain
+from eddyline.monitor.explain import Finding, Stream, explain
+from eddyline.monitor.recent import Recent
 from eddyline.monitor.settings import Policy
 from eddyline.storage import Count
 
@@ -38,6 +39,7 @@ class Moment(NamedTuple):
 @dataclass
 class Tracker:
     open: list[Episode] = field(default_factory=list)
+    silence: Event | None = None  # the start of an episode in which no rows come
     past: Past = field(default_factory=Past)
     events_made: Count = 0
     episodes_made: Count = 0
@@ -50,7 +52,10 @@ class Tracker:
         """Take in the new alarms, and end the episodes that are over."""
         repairs: list[Episode] = []
         for alarm in alarms:
-            owner = next((episode for episode in reversed(self.open) if episode.explains(alarm)), None)
+            owner = next(
+                (episode for episode in reversed(self.open) if episode.explains(alarm, moment.chunk_size)),
+                None,
+            )
             if owner is None:
                 owner = self.open[-1] if len(self.open) >= MAX_OPEN else self._start(alarm, moment, repairs)
             owner.join(alarm, moment.chunks_are_quick)
@@ -71,7 +76,16 @@ class Tracker:
         if may_recur and (recurrence := self.past.adopt_recurrence(occurrence, moment.policy.adopt_after)):
             status, words = "adopted", f"now expected, since it recurs {RECURRENCE_WORDS[recurrence.period]}"
         self.past.add(occurrence)
-        self._emit(publishing.later_event(episode.started, status, words, moment.stream))
+        self._emit(publishing.later_event(episode.started, status, words, moment.stream.recent))
+
+    def start_silence(self, summary: str, recent: Recent) -> None:
+        if self.silence is None:
+            self.silence = self._publish(publishing.silence_event(summary, recent))
+
+    def end_silence(self, status: Status, recent: Recent) -> None:
+        if self.silence is not None:
+            self._emit(publishing.later_event(self.silence, status, None, recent))
+            self.silence = None
 
     def next_deadline(self, adopt_after: float) -> float:
         """The stream's age at which an open episode may next be adopted or published."""
@@ -90,7 +104,11 @@ class Tracker:
         occurrence = Occurrence.of(finding, moment.age)
         # A reference that episodes keep from growing has missed one of the stream's modes. That mode is
         # blamed on whichever concept it displaces, so its findings need not resemble each other.
-        any_kind = moment.reference_is_stunted and alarm.source != "guards" and alarm.size < MODE_SIZE
+        any_kind = (
+            moment.reference_is_stunted
+            and alarm.source in ("history", "clusters", "directions")
+            and alarm.size < MODE_SIZE
+        )
         if resumed := next((e for e in self.open if e.is_resumed_by(occurrence, any_kind)), None):
             resumed.settled_from = moment.stream.recent.seen
             return resumed
@@ -98,9 +116,9 @@ class Tracker:
         episode = Episode(
             publishing.started_event(finding, alarm.neg_log_p, seen_before, moment.stream, moment.refs),
             occurrence,
-            alarm.test,
+            "stuck" if finding.kind == "stuck" else alarm.test,
             named=[change.field for change in finding.changes],
-            sizes={change.field: abs(change.shift_sd) for change in finding.changes},
+            sizes=_sizes(finding),
             concepts=finding.concepts,
             settled_from=moment.stream.recent.seen,
             began=moment.age,
@@ -115,7 +133,7 @@ class Tracker:
             episode.expected_for = self.past.expected_seconds(occurrence)
         if episode.is_published:
             self.evidence[self.events_made] = publishing.evidence_of(finding, moment.stream)
-            self._publish(episode, episode.started)
+            episode.started = self._publish(episode.started)
         return episode
 
     def _follow(self, episode: Episode, moment: Moment) -> None:
@@ -137,7 +155,9 @@ class Tracker:
         elif episode.expected_for is not None and moment.age >= episode.began + episode.expected_for:
             episode.expected_for = None
             words = "lasting longer than it usually does"
-            self._publish(episode, publishing.later_event(episode.started, "started", words, moment.stream))
+            episode.started = self._publish(
+                publishing.later_event(episode.started, "started", words, moment.stream.recent)
+            )
         else:
             rows = MIN_ADOPTION_ROWS if episode.is_on_fields else moment.chunk_size
             has_held = moment.stream.recent.seen >= episode.settled_from + rows
@@ -153,11 +173,18 @@ class Tracker:
         episode.holding, episode.side_effects = [], []
         return ending
 
-    def _publish(self, episode: Episode, started: Event) -> None:
-        episode.started = self._emit(replace(started, episode=self.episodes_made))
+    def _publish(self, started: Event) -> Event:
         self.episodes_made += 1
+        return self._emit(replace(started, episode=self.episodes_made - 1))
 
     def _emit(self, event: Event) -> Event:
         self.events.append(replace(event, number=self.events_made))
         self.events_made += 1
         return self.events[-1]
+
+
+def _sizes(finding: Finding) -> dict[int, float]:
+    """A field that has only just come is not faulty, so it goes on being learned and tested."""
+    if finding.kind == "schema":
+        return {change.field: math.inf for change in finding.changes if change.after < change.before}
+    return {change.field: abs(change.shift_sd) for change in finding.changes}

@@ -6,9 +6,10 @@ import numpy as np
 
 from eddyline.arrays import Floats, Mask
 from eddyline.icd3.scaling import NARROW, rescale
+from eddyline.monitor import wording
 from eddyline.monitor.detect.alarms import Alarm, ConceptWindow
 from eddyline.monitor.events import Kind
-from eddyline.monitor.explain import groups, wording
+from eddyline.monitor.explain import groups
 from eddyline.monitor.explain.findings import (
     MAX_FEATURES,
     Change,
@@ -41,7 +42,8 @@ def explain_concept(alarm: Alarm, stream: Stream) -> Finding:
     own: Mask = members == concept
     before = _normal(concept, window, stream)
     # A second fault must not be announced under the first one's name.
-    fresh = ~(stream.blamed | reference.ignored) | np.isin(np.arange(len(stream.blamed)), alarm.fields)
+    blamed = stream.blamed[: stream.schema.width]
+    fresh = ~(blamed | reference.ignored) | np.isin(np.arange(len(blamed)), alarm.fields)
     Z = rescale(rows.values, *before) * fresh
     shifts, widenings = window.shifts[concept] * fresh, window.widenings[concept] * fresh
     errors = window.shift_errors[concept]
@@ -122,7 +124,8 @@ def explain_group(rows: Rows, group: Mask, stream: Stream, usual_shares: Floats 
     before, after = reference.profile(host if source is None else source), Profile.of(rows.values[group])
     Z = rescale(rows.values, *before) * ~reference.ignored
     offset = Z[group].mean(axis=0)
-    fresh = offset * ~stream.blamed if (np.abs(offset) * ~stream.blamed).max() > LARGE_SHIFT else offset
+    unblamed = offset * ~stream.blamed[: len(offset)]
+    fresh = unblamed if np.abs(unblamed).max() > LARGE_SHIFT else offset
     changes = [Change(j, before.mean[j], after.mean[j], before.deviation[j]) for j in _leading(fresh) or [0]]
     # The group may have begun late in the window, so its share is taken since then.
     share = float(group.sum() / min(len(group), (len(group) - group.argmax()) * (1 + 1 / group.sum())))

@@ -2,24 +2,31 @@
 
 import numpy as np
 
-from eddyline.arrays import Floats, Mask
+from eddyline.arrays import Floats
 from eddyline.icd3.prototypes import FEWEST_ROWS
+from eddyline.monitor import ticks, wording
 from eddyline.monitor.detect.alarms import Alarm
 from eddyline.monitor.detect.guards import FENCE
-from eddyline.monitor.events import Kind, Severity
-from eddyline.monitor.explain import wording
+from eddyline.monitor.events import Severity
 from eddyline.monitor.explain.concepts import explain_group
 from eddyline.monitor.explain.findings import (
     MAX_FEATURES,
     Change,
     Finding,
     Stream,
-    Traffic,
-    clusters_of,
+    rate_change,
     rate_severity,
     severity,
+    whole_stream,
 )
-from eddyline.monitor.recent import Rows
+from eddyline.monitor.explain.stream import (
+    FROZEN_ROWS,
+    explain_frozen,
+    explain_new_field,
+    explain_replaced_field,
+    stuck_change,
+)
+from eddyline.monitor.recent import Rows, from_onset
 
 # Fewer rows than this cannot show whether all of them moved.
 ROWS_TO_TELL = 40
@@ -27,35 +34,63 @@ ROWS_TO_TELL = 40
 
 def explain_guard(alarm: Alarm, stream: Stream) -> Finding:
     rows, changes = stream.recent.rows(alarm.first_seq), _changes(alarm)
-    j, (low, high) = changes[0].field, alarm.bounds
+    j = changes[0].field
     values, name = rows.raw_column(j), stream.names[j]
+    if alarm.test == "new_field":
+        return explain_new_field(alarm, rows.first_seq + int(np.isnan(values).argmin()), stream)
     if alarm.test == "missing":
         is_missing = np.isnan(values).astype(np.float64)
-        rows = _from_onset(rows, is_missing - (changes[0].before + changes[0].after) / 2)
-        rates = rows.missing.mean(axis=0)
-        changes = [_rate_change(c.field, c.before, max(c.after, rates[c.field])) for c in changes]
+        rows = from_onset(rows, is_missing - (changes[0].before + changes[0].after) / 2)
+        if finding := explain_replaced_field(alarm, rows.first_seq, stream):
+            return finding
+        rates = {c.field: float(np.isnan(rows.raw_column(c.field)).mean()) for c in changes}
+        changes = [rate_change(c.field, c.before, max(c.after, rates[c.field])) for c in changes]
         before, after = wording.percents(changes[0].before, changes[0].after)
         summary = f"{name} is missing from {after} of rows, up from {before}"
         level = rate_severity(changes[0].before, changes[0].after)
-        return _finding("missing", summary, changes, level, rows, is_missing[-len(rows.labels) :], stream)
+        return whole_stream("missing", summary, changes, level, rows, is_missing[-len(rows.labels) :], stream)
     if alarm.test == "stuck":
-        changes = [c._replace(after=_commonest(rows.raw_column(c.field), c.before)) for c in changes]
-        summary = f"{name} is stuck at {wording.number(changes[0].after)}, for {high:,.0f} rows so far"
-        summary += f"; its longest run was {low:,.0f}" if low > 1 else "; it had never repeated a value"
-        return _finding(
-            "stuck", summary, changes, "critical", rows, (values == changes[0].after) * 1.0, stream
-        )
+        return explain_frozen(stream) or _explain_run(changes, rows, *alarm.bounds, stream)
     return _explain_range(alarm, rows, changes, stream)
 
 
+def explain_stuck(stream: Stream) -> Finding | None:
+    """Rows may repeat because fields are stuck, before any run is long enough to say so."""
+    assert stream.fields
+    runs, longest = stream.fields.summary[ticks.RUN], stream.fields.guards.fields["longest_run"]
+    stuck = np.flatnonzero(
+        (runs > np.maximum(longest, FROZEN_ROWS)) & (longest > 0) & stream.schema.is_number
+    )
+    if (frozen := explain_frozen(stream)) or not len(stuck):
+        return frozen
+    j = int(stuck[0])
+    rows = stream.recent.latest(int(runs[j]))
+    return _explain_run([stuck_change(j, rows, stream)], rows, longest[j], runs[j], stream)
+
+
+def _explain_run(changes: list[Change], rows: Rows, longest: float, run: float, stream: Stream) -> Finding:
+    for k, change in enumerate(changes):
+        held = stuck_change(change.field, rows, stream)
+        changes[k] = change._replace(after=held.after) if stream.schema.is_number[change.field] else held
+    first = changes[0]
+    value = (
+        wording.number(first.after) if stream.schema.is_number[first.field] else first.value or "one value"
+    )
+    summary = f"{stream.names[first.field]} is stuck at {value}, for {run:,.0f} rows so far"
+    summary += f"; its longest run was {longest:,.0f}" if longest > 1 else "; it had never repeated a value"
+    return whole_stream(
+        "stuck", summary, changes, "critical", rows, ~np.isnan(rows.raw_column(first.field)) * 1.0, stream
+    )
+
+
 def _explain_range(alarm: Alarm, rows: Rows, changes: list[Change], stream: Stream) -> Finding:
-    (j, usual, extreme, deviation), (low, high) = changes[0], alarm.bounds
+    (j, usual, extreme, deviation, _), (low, high) = changes[0], alarm.bounds
     name = stream.names[j]
     beyond = np.nan_to_num(rows.raw_column(j) - high if extreme > high else low - rows.raw_column(j))
     is_out = beyond > (high - low) / FENCE
     first = int(is_out.argmax())
     rows, beyond, is_out = rows.since(rows.first_seq + first), beyond[first:], is_out[first:]
-    values = rows.values[is_out, j] if is_out.any() else np.array([extreme])
+    values = rows.raw_column(j)[is_out] if is_out.any() else np.array([extreme])
     changes[0] = changes[0]._replace(after=float(values.mean()) if np.ptp(values) else float(values[0]))
     after = changes[0].after
     where = f"in {len(values):,} of the last {len(is_out):,} rows"
@@ -70,23 +105,22 @@ def _explain_range(alarm: Alarm, rows: Rows, changes: list[Change], stream: Stre
         summary = wording.moved(name, usual, after) + wording.multiple(usual, after, deviation)
         summary += f" {where}; its range was {bounds}"
     level: Severity = "warning" if low == high else "critical"
-    return _finding("out_of_range", summary, changes, level, rows, beyond * is_out, stream)
+    return whole_stream("out_of_range", summary, changes, level, rows, beyond * is_out, stream)
 
 
 def explain_history(alarm: Alarm, stream: Stream) -> Finding:
     rows, changes = _history_window(alarm, stream)
-    (j, before, after, deviation), level = changes[0], severity(changes[0].shift_sd, 1.0)
-    name, values = stream.names[j], rows.values[:, j]
+    (j, before, after, deviation, _), level = changes[0], severity(changes[0].shift_sd, 1.0)
+    name, values = stream.names[j], rows.raw_column(j)
     if alarm.test == "volatility":
         summary = "the whole stream: " + wording.moved(f"the usual step of {name}", before, after)
-        return _finding(
-            "spread", summary, changes, level, rows, np.abs(np.diff(values, prepend=values[0])), stream
-        )
-    distances = (values - before) * np.sign(after - before) * ~rows.missing[:, j]
+        steps = np.nan_to_num(np.abs(np.diff(values, prepend=values[0])))
+        return whole_stream("spread", summary, changes, level, rows, steps, stream)
+    distances = np.nan_to_num((values - before) * np.sign(after - before))
     if alarm.test == "residual":
         expected, found = wording.numbers(before, after)
         summary = f"the whole stream: {name} is {found}, where the other fields suggest {expected}"
-        return _finding("changed", summary, changes, level, rows, distances, stream)
+        return whole_stream("changed", summary, changes, level, rows, distances, stream)
     if not _moved_every_row(alarm, rows, changes, stream):
         outliers = stream.tests.place(rows.values).depth >= 2
         group = outliers & (distances > abs(after - before))
@@ -96,7 +130,7 @@ def explain_history(alarm: Alarm, stream: Stream) -> Finding:
     summary = (
         f"the whole stream: {wording.moved(name, before, after)}{wording.multiple(before, after, deviation)}"
     )
-    return _finding("shifted", summary, changes, level, rows, distances, stream)
+    return whole_stream("shifted", summary, changes, level, rows, distances, stream)
 
 
 def moved_every_row(alarm: Alarm, stream: Stream) -> bool:
@@ -105,12 +139,13 @@ def moved_every_row(alarm: Alarm, stream: Stream) -> bool:
 
 def _moved_every_row(alarm: Alarm, rows: Rows, changes: list[Change], stream: Stream) -> bool:
     """A mean also moves when only some rows do. Then moving all of them back fits the concepts no better."""
-    if len(rows.values) < ROWS_TO_TELL:
+    features = [change for change in changes if change.field < stream.schema.width]
+    if len(rows.values) < ROWS_TO_TELL or not features:
         return True
     if alarm.test in ("volatility", "residual"):
         return False
     undone = rows.values.copy()
-    for change in changes:
+    for change in features:
         undone[:, change.field] -= change.after - change.before
     as_they_are, moved_back = (stream.tests.place(X).depth.clip(0, 2).mean() for X in (rows.values, undone))
     return bool(moved_back <= as_they_are and moved_back < 0.5)
@@ -121,9 +156,9 @@ def _history_window(alarm: Alarm, stream: Stream) -> tuple[Rows, list[Change]]:
     rows, changes = stream.recent.rows(alarm.first_seq), _changes(alarm)
     if alarm.test in ("volatility", "residual"):
         return rows, changes
-    j, before, after, _ = changes[0]
+    j, before, after = changes[0][:3]
     excess = (rows.raw_column(j) - (before + after) / 2) * np.sign(after - before)
-    rows = _from_onset(rows, np.nan_to_num(excess))
+    rows = from_onset(rows, np.nan_to_num(excess))
     return rows, [_measured(change, rows.raw_column(change.field)) for change in changes]
 
 
@@ -135,59 +170,6 @@ def _measured(change: Change, values: Floats) -> Change:
     return change._replace(after=mean) if is_farther else change
 
 
-def _from_onset(rows: Rows, excess: Floats) -> Rows:
-    """The last rows, as many as give the largest sum. Each `excess` is negative before the change."""
-    return rows.since(rows.first_seq + len(excess) - 1 - int(np.cumsum(excess[::-1]).argmax()))
-
-
 def _changes(alarm: Alarm) -> list[Change]:
-    count = None if alarm.test == "missing" else MAX_FEATURES
-    return [Change(j, *figures) for j, figures in zip(alarm.fields, alarm.figures.tolist(), strict=True)][
-        :count
-    ]
-
-
-def _rate_change(field: int, before: float, after: float) -> Change:
-    pooled = (before + after) / 2
-    return Change(field, before, float(after), max(pooled * (1 - pooled), 1e-6) ** 0.5)
-
-
-def _commonest(values: Floats, otherwise: float) -> float:
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    return float(distinct[counts.argmax()]) if len(distinct) else otherwise
-
-
-def _finding(
-    kind: Kind,
-    summary: str,
-    changes: list[Change],
-    level: Severity,
-    rows: Rows,
-    scores: Floats,
-    stream: Stream,
-) -> Finding:
-    """The rows with a positive score are those that drifted."""
-    drifted: Mask = scores > 0
-    reference, present = stream.tests.reference, clusters_of(rows, np.ones_like(drifted), stream)
-    # A stream that has a single cluster has nothing else to blame.
-    is_only = (
-        kind in ("shifted", "spread", "changed")
-        and present == list(reference.by_id(stream.current_id)) == present[:1]
-    )
-    return Finding(
-        kind,
-        summary,
-        changes,
-        cluster=present[0] if is_only and present else None,
-        clusters=clusters_of(rows, drifted, stream),
-        concepts=None,
-        reference=Traffic(float(reference.counts.sum()), 1.0),
-        current=Traffic(len(drifted), 1.0),
-        theta=float((stream.tests.place(rows.values).depth > 0).mean()),
-        severity=level,
-        first_seq=rows.first_seq,
-        start=float(rows.times[0]),
-        rows=rows,
-        drifted=drifted,
-        typical=np.where(drifted, scores, -np.inf),
-    )
+    changes = [Change(j, *figures) for j, figures in zip(alarm.fields, alarm.figures.tolist(), strict=True)]
+    return changes if alarm.test == "missing" else changes[:MAX_FEATURES]

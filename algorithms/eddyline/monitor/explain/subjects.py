@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eddyline.arrays import Floats
-from eddyline.monitor.explain import wording
+from eddyline.monitor import wording
 from eddyline.monitor.explain.findings import Stream
 
 # Concepts are named after a cluster that has this share of their rows...

@@ -14,7 +14,8 @@ from eddyline.storage.migrations.steps import Migrations
 def _to_2(old: Tree) -> Tree:
     """Format 1 had one detector. It becomes the cluster tests, and the others start from its reference."""
     policy = {"false_event_rate": old["false_event_rate"], "adopt_after": 86_400.0, "pinned": old["pinned"]}
-    tree = {key: old[key] for key in ("settings", "feature_names", "commands")}
+    tree = {key: old[key] for key in ("settings", "commands")}
+    tree["declared"] = {"features": old["feature_names"], "categories": [], "watch": [], "counters": []}
     return {**tree, "policy": policy, "model": None if old["clusterer"] is None else _model(old)}
 
 
@@ -23,26 +24,45 @@ def _model(old: Tree) -> Tree:
     recent = _recent(old["recent"], max(settings["reference_size"], 4 * settings["chunk_size"]))
     opened = [] if watch is None else [_episode(episode, watch) for episode in episodes["open"]]
     past = {"occurrences": _occurrences(episodes["memory"]), "recurrences": []}
-    clock = {key: np.zeros(1) for key in ("latest", "gap", "last_jump")}
-    clock |= {key: np.zeros(1, np.int64) for key in ("ahead", "behind", "late_rows")}
     return {
-        "names": old["feature_names"],
+        "width": len(old["feature_names"]),
+        **_fields(old),
         "settings": settings,
         "clusterer": old["clusterer"],
         "recent": recent,
-        "clock": {"now": np.full(1, np.nan), **clock},
+        "clock": unset_clock(),
         "detectors": None if watch is None else detectors_to_2(watch, episodes["open"], recent),
         "tracker": {
             "open": opened,
+            "silence": None,
             "past": past,
             **{key: episodes[key] for key in ("events_made", "episodes_made")},
         },
         "relearning": {"refine_at": old["refine_at"], "clean_from": 0, "adopted": False, "required": False},
         "learn_at": old["learn_at"],
+        "units": None if watch is None else watch["reference"]["concepts"]["unit"],
         "chunks_tested": old["chunks_tested"],
         "refs": old["chunk"]["refs"],
         "seconds": 0.0,
         "last_seconds": 0.0,
+    }
+
+
+def unset_clock() -> Tree:
+    seconds = {key: np.zeros(1) for key in ("latest", "gap", "last_jump")}
+    counts = {key: np.zeros(1, np.int64) for key in ("ahead", "behind", "late_rows")}
+    return {"now": np.full(1, np.nan), **seconds, **counts}
+
+
+def _fields(old: Tree) -> Tree:
+    """Only features were read. The stream's other fields are not news when they first reach the model."""
+    quiet_until = old["recent"]["seen"] + old["settings"]["reference_size"]
+    counting = {"field": np.zeros(0, np.int64), "codes": np.zeros((0, 32), np.int32)}
+    counting |= {"counts": np.zeros((0, 32), np.float32), "needed": np.zeros(0)}
+    return {
+        "schema": {"features": old["feature_names"], "others": [], "refused": [], "quiet_until": quiet_until},
+        "vocabulary": {"counting": counting, "values": []},
+        "counters": {"last": np.zeros((0, 2))},
     }
 
 
@@ -60,6 +80,7 @@ def _recent(old: Tree, capacity: int) -> Tree:
         "missing": missing,
         "labels": np.pad(old["labels"], (0, spare)),
         "times": np.full(held + spare, np.nan),
+        "others": np.zeros((held + spare, 0)),
     }
 
 
@@ -73,7 +94,7 @@ def _episode(old: Tree, watch: Tree) -> Tree:
     is_critical = abs(after - before) >= 0.25 if is_rate else sizes[0] * math.sqrt(max(shares)) >= 2
     concepts: list[int] | None = old["concepts"]
     if kind == "missing":
-        test, concepts, holding = "missing", None, [["guards", 3 * j + 2] for j in fields]
+        test, concepts, holding = "missing", None, [["guards", 4 * j + 2] for j in fields]
     elif "boundaries" in watch:
         test, holding = "outliers", [["paper", concept] for concept in old["concepts"]]
     elif watch["scout"] and watch["scout"]["episode"] == event["episode"]:
@@ -82,7 +103,12 @@ def _episode(old: Tree, watch: Tree) -> Tree:
         test, holding = "shift", [["clusters", event["episode"]]]
     severity = "critical" if is_critical else "warning"
     return {
-        "started": {**event, "clusters": [] if cluster is None else [cluster], "severity": severity},
+        "started": {
+            **event,
+            "clusters": [] if cluster is None else [cluster],
+            "segment": None,
+            "severity": severity,
+        },
         "occurrence": _occurrence(kind, fields[:5], before, after, max(sizes, default=0.0), cluster),
         "test": test,
         "named": fields,

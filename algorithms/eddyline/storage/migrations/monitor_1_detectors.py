@@ -19,7 +19,7 @@ def detectors_to_2(watch: Tree, episodes: list[Tree], recent: Tree) -> Tree:
         "awaited": reference["concepts"]["unit"] >= 1e100,
     }
     rows = None if is_paper else _normal_rows(watch, None if episodes else recent)
-    return {"concepts": concepts, "fields": None, "normal_rows": rows}
+    return {"concepts": concepts, "fields": None, "segments": None, "normal_rows": rows}
 
 
 def _reference(old: Tree) -> Tree:

@@ -43,3 +43,28 @@ def multiple(before: float, after: float, deviation: float) -> str:
     power = 10.0 ** round(math.log10(ratio))
     rounded = power if 0.7 < ratio / power < 1.4 else float(f"{ratio:.1g}")
     return f", about {rounded:,.0f} times {'larger' if abs(after) > abs(before) else 'smaller'}"
+
+
+def rough(value: float, width: float) -> str:
+    """With no more digits than a range of this width makes worth having."""
+    decimals = 1 - math.floor(math.log10(width)) if width > 0 else 6
+    return number(round(value, min(decimals, 300)) + 0.0)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.2g} s" if seconds < 100 else f"{seconds:.0f} s"
+
+
+def rates(a: float, b: float) -> tuple[str, str, str]:
+    """Two rates a second, in a unit of time that suits them, and that unit."""
+    units = (("second", 1), ("minute", 60), ("hour", 3600), ("day", 86_400))
+    unit, size = next((pair for pair in units if max(a, b) * pair[1] >= 10), units[-1])
+    return *numbers(a * size, b * size), unit
+
+
+def listed(names: list[str], most: int = 5) -> str:
+    shown = names[:most] + [f"{len(names) - most} more"] * (len(names) > most)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

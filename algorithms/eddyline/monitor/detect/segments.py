@@ -1,0 +1,349 @@
+"""The segment tests: each category's mix, and each field within each concept and each category value."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Annotated, Any, Self
+
+import numpy as np
+
+from eddyline.arrays import Floats, Ints, Mask
+from eddyline.icd3.significance import rate_test
+from eddyline.monitor.clock import WEEK
+from eddyline.monitor.detect import cells as c
+from eddyline.monitor.detect.alarms import SUSPICIOUS, Alarm, Cell, Chunk, Ending
+from eddyline.monitor.detect.clusters import TAIL_MARGIN
+from eddyline.monitor.detect.groups import INDEPENDENT, MEASURES, Groups, Measure, Plan, Tables
+from eddyline.monitor.detect.ranges import allowed_growth, share_kept
+from eddyline.monitor.detect.wandering import SLOW_CHUNK_SECONDS
+from eddyline.monitor.recent import Rows, from_onset
+from eddyline.monitor.vocabulary import MIN_ROWS
+from eddyline.storage import MAX_COUNT, Array, Bounds, Count, require
+
+# A value that arrives in fewer of the rows than this is listed with no alarm.
+MIN_NEW_SHARE = 0.01
+# A value's onset is where its share passes this much of its share since it first came.
+ONSET_SHARE = 0.5
+# A category that has had new values more often than this, lately, is like a batch number or a date. Its mix
+# is not tested until that stops.
+MAX_TURNOVER, TURNOVER_HALF_LIFE, TOGETHER_ROWS = 2.5, 2 * WEEK, 100
+COUNT, LATEST = range(2)
+# Each field's serial correlation is a mean over about this many chunks.
+CORRELATION_CHUNKS = 16
+# An adopted mean that has moved farther than this many standard deviations is learned anew.
+FAR = 2.0
+
+_TABLE = Annotated[Floats, Array(None, None, c.STATISTICS, low=-1e100, high=1e100)]
+
+
+@dataclass
+class SegmentTests:
+    """An alarm's key is kept in each cell that raised it."""
+
+    tables: dict[Measure, _TABLE]
+    independence: Annotated[Floats, Array(None, low=0, high=2, nan=True)]  # see `Groups.independence`
+    # By measure: how often new values have come lately, and the seq at which the latest did.
+    turnover: Annotated[Floats, Array(None, 2, low=0, high=MAX_COUNT)]
+    age: Annotated[float, Bounds(0, MAX_COUNT)] = 0.0
+    skip_before: Count = 0  # earlier rows were in an episode that has ended
+    keys_used: Count = 0
+    is_quick: bool = True  # the latest chunk took under an hour
+    groups: Groups = field(init=False, repr=False)
+    _masks: tuple[bytes, dict[Measure, tuple[Mask, Mask]]] | None = field(
+        init=False, default=None, repr=False
+    )
+
+    @classmethod
+    def empty(cls, groups: Groups) -> Self:
+        tables = {measure: np.zeros((*shape, c.STATISTICS)) for measure, shape in groups.shapes().items()}
+        self = cls(tables, np.full(len(groups.roles), np.nan), np.zeros((len(groups.roles), 2)))
+        self.groups = groups
+        return self
+
+    def restore(self, groups: Groups) -> None:
+        shapes = {measure: table.shape[:2] for measure, table in self.tables.items()}
+        require(
+            shapes == groups.shapes() and len(self.independence) == len(self.turnover) == len(groups.roles),
+            "bad segments",
+        )
+        self.groups = groups
+
+    def learn(self, rows: Rows, concepts: Ints, chunk_size: int, ordered: bool) -> None:
+        """From rows that are taken as normal."""
+        values, groups = self.groups.values(rows), self.groups.memberships(rows, concepts)
+        values = _without_wild_values(values)
+        parts = [slice(at, at + chunk_size) for at in range(0, len(values), chunk_size)]
+        self.age = float(np.nan_to_num(rows.times[-1] - rows.times[0]).clip(0)) * ordered
+        self.is_quick = self.age / len(parts) < SLOW_CHUNK_SECONDS
+
+        def tallies() -> Iterator[Tables]:
+            for part in parts:
+                yield self.groups.tally(
+                    self.tables, values[part], groups[part], rows.first_seq + part.start, self._least()
+                )
+
+        # A deviation is measured from the mean, so it is learned after it.
+        for measures in (MEASURES[:-1], MEASURES[-1:]):
+            total = reduce(lambda a, b: {measure: a[measure] + b[measure] for measure in a}, tallies())
+            for measure in measures:
+                c.absorb(self.tables[measure], total[measure], self._layout(measure), False)
+        for tally in tallies():
+            for measure in MEASURES:
+                c.absorb(self.tables[measure], tally[measure], self._layout(measure), True)
+        if ordered:
+            self.independence = self.groups.independence(self.tables, values)
+
+    def regroup(self, groups: Groups, new_concepts: bool = False) -> None:
+        """Make room for new fields and values. New concepts start with no baselines."""
+        old, self.groups, self._masks = self.groups.concepts, groups, None
+        for measure, (height, width) in groups.shapes().items():
+            table = self.tables[measure]
+            if new_concepts and measure != "deviation":
+                blank = np.zeros((groups.concepts, *table.shape[1:]))
+                table = np.concatenate([table[:1], blank, table[1 + old :]])
+            self.tables[measure] = np.pad(
+                table, ((0, height - len(table)), (0, width - table.shape[1]), (0, 0))
+            )
+        spare = len(groups.roles) - len(self.independence)
+        self.independence = np.pad(self.independence, (0, spare), constant_values=np.nan)
+        self.turnover = np.pad(self.turnover, ((0, spare), (0, 0)))
+
+    def test(self, chunk: Chunk, concepts: Ints, plan: Plan) -> list[Alarm]:
+        rows = chunk.rows.since(self.skip_before)
+        growth, kept = allowed_growth(self.age, chunk), share_kept(self.age, chunk)
+        self.age, self.is_quick = self.age + chunk.seconds, plan.is_quick
+        self.turnover[:, COUNT] *= 0.5 ** (chunk.seconds / TURNOVER_HALF_LIFE)
+        for table in self.tables.values() if kept < 1 else ():
+            table[..., c.BELOW : c.ABOVE + 1] *= kept
+        if 2 * len(rows.values) < len(chunk.rows.values):
+            return []
+        values = self.groups.values(rows)
+        groups = self.groups.memberships(rows, concepts[-len(values) :])
+        tallies = self.groups.tally(self.tables, values, groups, rows.first_seq, self._least())
+        seen = self.groups.independence(self.tables, values)
+        known = self.independence = np.where(np.isnan(self.independence), seen, self.independence)
+        masks, found = self._masks_for(plan), {}
+        for measure, table in self.tables.items():
+            layout = self._layout(measure, masks[measure])
+            found[measure] = c.judge(table, tallies[measure], layout, rows.first_seq, growth, chunk.pinned)
+        is_sound = ~(np.isnan(seen) | self.groups.columns_of("mean", plan.held))
+        self.independence = np.where(is_sound, known + (seen - known) / CORRELATION_CHUNKS, known)
+        if max(table.max(initial=0) for table in found.values()) < chunk.threshold:
+            return []
+        allowance = math.log(max(sum(np.count_nonzero(tested) for tested, _ in masks.values()), 1))
+        return self._raise(found, chunk.threshold + allowance + TAIL_MARGIN, allowance)
+
+    def compare(self, rows: Rows) -> Floats:
+        """The -log p of each group's mean of each measure, in these rows alone. Only segments have any."""
+        groups = self.groups.memberships(rows, np.zeros(len(rows.values), np.int64))
+        table = self.tables["mean"]
+        tally = c.tally_values(table, self._least(), self.groups.values(rows), groups)
+        return c.compare(table, tally, self._layout("mean"))
+
+    def admit(self, slot: int, rows: Rows, threshold: float) -> list[Alarm]:
+        """A value has just been listed in this slot. It raises an alarm if it has only lately come."""
+        groups, mix = self.groups, self.tables["mix"]
+        value = groups.vocabulary.values[slot]
+        mix[:, slot] = 0
+        for measure in ("mean", "nulls"):
+            self.tables[measure][groups.first_slot + slot] = 0
+        rare = int(np.argmax(groups.slot_measures == groups.slot_measures[slot]))
+        of, unlisted = mix[0, rare, [c.ROWS, c.MEAN]]
+        time = max(mix[0, rare, c.SCATTER], self._times()[groups.slot_measures[slot]])
+        codes = rows.raw_column(value.field)
+        is_hit, present = codes == value.code, ~np.isnan(codes)
+        count = _rows_since_onset(rows, is_hit, present)
+        hits, since = float(is_hit[-count:].sum()), float(present[-count:].sum())
+        earlier, before = float(is_hit[:-count].sum()), float(present[:-count].sum())
+        # It was no commoner than it was in the earlier rows, nor than all the rare values together.
+        found = max(
+            rate_test(hits, since, earlier, before, time, 1e9, 0.0),
+            rate_test(hits, since, min(max(unlisted, 0), 1) * of, of, time, 1e9, 0.0),
+        )
+        usual, first_seq = earlier / max(before, 1), rows.first_seq + len(codes) - count
+        is_news = found > threshold and hits >= max(MIN_NEW_SHARE, 10 * usual) * since
+        # Its rows have counted as rare so far, and will not from now on.
+        mix[mix[:, rare, c.KEY] == 0, rare, c.STRETCH_ROWS if is_news else 0 :] = 0
+        if not is_news or self._turns_over(groups.slot_measures[slot], first_seq, first_seq + count):
+            return []
+        cell = mix[0, slot]
+        cell[[c.ROWS, c.MEAN, c.STRETCH_ROWS, c.STRETCH_SUM]] = (
+            max(of, before),
+            usual,
+            since,
+            hits - usual * since,
+        )
+        cell[c.STRETCH_START] = first_seq
+        alarm = self._alarm("mix", 0, slot, found)
+        cell[c.KEY], alarm.test = alarm.key, "mix" if earlier else "new_value"
+        return [alarm]
+
+    def _turns_over(self, measure: int, first_seq: int, next_seq: int) -> bool:
+        """Count a new value. Those that arrive together count once."""
+        turnover = self.turnover[measure]
+        was_rolling = bool(turnover[COUNT] > MAX_TURNOVER)
+        if first_seq > turnover[LATEST] + TOGETHER_ROWS or not turnover[COUNT]:
+            turnover[COUNT] += 1
+        turnover[LATEST] = next_seq
+        return was_rolling
+
+    def baseline(self, slot: int | None, j: int) -> Floats:
+        """The cell of a field's mean, in a segment or else in the whole stream."""
+        groups = self.groups
+        cell: Floats = self.tables["mean"][
+            0 if slot is None else groups.first_slot + slot, j - groups.first_field
+        ]
+        return cell
+
+    def shares(self, concept: int | None) -> Floats:
+        """The least share of its field's values that each slot normally has."""
+        cells = self.tables["mix"][0 if concept is None else 1 + concept]
+        shares: Floats = cells[:, c.MEAN] - cells[:, c.BELOW]
+        return shares
+
+    def busy_slots(self) -> set[int]:
+        """Those that an alarm depends on."""
+        raised = self.tables["mix"][..., c.KEY].any(axis=0)
+        for measure in ("mean", "nulls"):
+            raised |= self.tables[measure][self.groups.first_slot :, :, c.KEY].any(axis=1)
+        return set(np.flatnonzero(raised).tolist())
+
+    def is_raised(self, key: int) -> bool:
+        return any((table[..., c.KEY] == key).any() for table in self.tables.values())
+
+    def end(self, keys: list[int], ending: Ending) -> None:
+        if not (keys or ending.fields or ending.concepts != []):
+            return
+        groups = self.groups
+        fields = np.isin(np.arange(len(groups.schema.names)), ending.fields)
+        concepts = np.isin(np.arange(groups.concepts), ending.concepts or []) | (ending.concepts is None)
+        # The rows that make up these groups have changed.
+        regrouped = np.concatenate([[False], concepts, groups.columns_of("mix", fields)])
+        for measure, table in self.tables.items():
+            is_raised = table[..., c.KEY] > 0
+            own = np.isin(table[..., c.KEY], keys) | (groups.columns_of(measure, fields) & ~is_raised)
+            if ending.adopted:
+                self._adopt(measure, own)
+                table[regrouped[: len(table), None] & ~is_raised] = 0
+            table[own | ~is_raised, c.STRETCH_ROWS :] = 0
+        self.skip_before = ending.next_seq if not ending.adopted else self.skip_before
+
+    def _adopt(self, measure: Measure, own: Mask) -> None:
+        table = self.tables[measure]
+        offsets = own * table[..., c.STRETCH_SUM] / np.maximum(table[..., c.STRETCH_ROWS], 1)
+        is_far = np.abs(offsets) - table[..., c.BELOW : c.ABOVE + 1].max(axis=2) > FAR * np.sqrt(
+            table[..., c.VARIANCE].clip(0)
+        )
+        table[..., c.BELOW] = np.maximum(table[..., c.BELOW], -offsets)
+        table[..., c.ABOVE] = np.maximum(table[..., c.ABOVE], offsets)
+        if measure in ("mean", "deviation"):
+            table[own & is_far] = 0
+            self.tables["deviation"][0, (own & is_far)[0]] = 0
+
+    def _raise(self, found: Tables, limit: float, allowance: float) -> list[Alarm]:
+        """An alarm for each field, from its plainest cell."""
+        alarms: dict[int, Alarm] = {}
+        # Values that have shifted also lie farther from the old mean, and that may show first.
+        means, deviations = found["mean"][0], found["deviation"][0]
+        means[:] = np.where((means > SUSPICIOUS) & (deviations > limit), np.maximum(means, deviations), means)
+        passed = [
+            (measure in ("deviation", "nulls"), -table[g, column], measure, g, column)
+            for measure, table in found.items()
+            for g, column in np.argwhere(table > limit).tolist()
+        ]
+        # Of two values that traded places, the one that rose is named.
+        passed.sort(
+            key=lambda one: (one[0], one[1] * (1 + 0.1 * (self.tables[one[2]][*one[3:], c.STRETCH_SUM] > 0)))
+        )
+        for _, negated, measure, g, column in passed:
+            cell = self.tables[measure][g, column]
+            if not self._matters(measure, g, column):
+                cell[:] = 0
+            elif not (
+                measure == "mix" and self.groups.is_rare[column] and cell[c.STRETCH_SUM] < 2 * MIN_ROWS
+            ):
+                j = self.groups.field_of(measure, column)
+                alarms[j] = alarms.get(j) or self._alarm(measure, g, column, -negated - allowance)
+                cell[c.KEY] = alarms[j].key
+        return list(alarms.values())
+
+    def _matters(self, measure: Measure, g: int, column: int) -> bool:
+        """In all rows, the guards see more nulls. Fewer matter only in a field that is mostly absent."""
+        cell = self.tables[measure][g, column]
+        has_risen = bool(cell[c.STRETCH_SUM] > 0)
+        if measure == "nulls":
+            return has_risen if g else not has_risen and cell[c.MEAN] > 0.5
+        return has_risen or not (measure == "mix" and self.groups.is_rare[column])
+
+    def _alarm(self, measure: Measure, g: int, column: int, neg_log_p: float) -> Alarm:
+        groups, cell = self.groups, self.tables[measure][g, column]
+        rows, mean = float(cell[c.STRETCH_ROWS]), float(cell[c.MEAN])
+        now = mean + cell[c.STRETCH_SUM] / rows
+        usual = min(max(now, mean - cell[c.BELOW]), mean + cell[c.ABOVE])
+        deviation = max(math.sqrt(abs(cell[c.VARIANCE])), self._least()[column] if measure == "mean" else 0)
+        if measure in ("mix", "nulls"):
+            usual, now = min(max(usual, 0), 1), min(max(now, 0), 1)
+            deviation = math.sqrt((usual + now) / 2 * (1 - (usual + now) / 2))
+        concept = g - 1 if 0 < g < groups.first_slot else None
+        segment = g - groups.first_slot if g >= groups.first_slot else None
+        self.keys_used += 1
+        first_seq = max(int(cell[c.STRETCH_START]), 0)
+        return Alarm(
+            "segments",
+            self.keys_used,
+            measure,
+            neg_log_p,
+            first_seq,
+            absent_at=first_seq,
+            size=abs(now - usual) / max(deviation, 1e-30),
+            fields=[groups.field_of(measure, column)],
+            figures=np.array([[usual, now, deviation]]),
+            cell=Cell(concept, segment, column if measure == "mix" else None, float(cell[c.ROWS]), rows),
+        )
+
+    def _masks_for(self, plan: Plan) -> dict[Measure, tuple[Mask, Mask]]:
+        is_independent, turns_over = self.independence > INDEPENDENT, self.turnover[:, COUNT] > MAX_TURNOVER
+        key = np.concatenate(
+            [plan.held, plan.awaited, plan.in_episodes, [plan.is_quick], is_independent, turns_over]
+        ).tobytes()
+        if self._masks is None or self._masks[0] != key:
+            self._masks = key, self.groups.masks(plan, is_independent, turns_over)
+        return self._masks[1]
+
+    def _least(self) -> Floats:
+        return self.groups.least(self.tables, self.is_quick)
+
+    def _times(self) -> Floats:
+        times: Floats = 2 / np.fmin(self.independence + 1e-6, 1) - 1
+        return times
+
+    def _layout(self, measure: Measure, masks: tuple[Mask, Mask] | None = None) -> tuple[Any, ...]:
+        groups, table = self.groups, self.tables[measure]
+        times, least = self._times(), self._least()
+        if measure == "mix":
+            times = least = times[groups.slot_measures]
+        masks = masks or (np.zeros((0, 0), np.bool_),) * 2
+        return (
+            measure in ("mix", "nulls"),
+            groups.families[: len(table)],
+            groups.wobbles(measure, self.is_quick),
+            least,
+            times,
+            *masks,
+        )
+
+
+def _without_wild_values(values: Floats) -> Floats:
+    """Pull in each column's most extreme values, so that an error code sets no scale."""
+    ordered, present = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    cut, columns = present // 1000, np.arange(values.shape[1])
+    tame: Floats = np.clip(values, ordered[cut, columns], ordered[present - 1 - cut, columns])
+    return tame
+
+
+def _rows_since_onset(rows: Rows, is_hit: Mask, present: Mask) -> int:
+    """Since the value's first row, unless it had been there for much longer at a lower rate."""
+    since_first = len(is_hit) - int(is_hit.argmax())
+    count = len(from_onset(rows, is_hit - present * ONSET_SHARE * is_hit[-since_first:].mean()).labels)
+    return since_first if since_first < 2 * count else count
