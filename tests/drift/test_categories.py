@@ -161,10 +161,10 @@ def test_a_new_field_is_then_watched_unless_it_is_a_counter():
     monitor = Monitor(watch=["score"])
     monitor.update(LOG[:3000])
     later = LOG[3000:].assign(
-        gate=CHANCE[3000:] + 0.4 * (LOG.index[3000:] >= REPAIR), sent=7 * LOG.index[3000:]
+        gate=CHANCE[3000:] + 0.4 * (LOG.index[3000:] >= REPAIR), total=7001 * LOG.index[3000:]
     )
     assert [kind for _, kind, _ in story(started(monitor.update(later).events))] == ["schema", "shifted"]
-    assert monitor.coverage().left_out == [("sent", "counter")]
+    assert monitor.coverage().left_out == [("total", "counter")]
 
 
 def test_a_field_that_changes_type_is_one_event():

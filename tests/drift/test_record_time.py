@@ -163,7 +163,7 @@ def test_coverage_is_about_what_is_then_found():
     monitor = Monitor()
     assert monitor.coverage() == ([], [], [])
     labels = monitor.update(X[:30_000]).clusters
-    fields, clusters = monitor.coverage()
+    fields, clusters, _ = monitor.coverage()
     assert all(field.in_clusters and field.stuck_after == 20 for field in fields)
     assert all(field.allowed[0] < X.min() and field.allowed[1] > X.max() for field in fields)
     small = np.bincount(labels[20_000:][truth[20_000:30_000] == 2]).argmax()

@@ -245,7 +245,7 @@ def test_replay_numbers_rows_from_zero_and_lists_what_it_rejects(eddyline):
         "replay", "pump.csv", "--assignments", "a", "--events", "e", "--dead-letters", "d"
     )
     assignments, (event,), (letter,) = ([*map(json.loads, Path(n).read_text().splitlines())] for n in "aed")
-    assert code == 0 and event["summary"] in shown and "\x1b" not in shown
+    assert code == 0 and event["summary"].replace("\x1b", "\\x1b") in shown and "\x1b" not in shown
     assert [a["offset"] for a in assignments] == [*range(1000), *range(1001, 6000)]
     assert (letter["offset"], letter["reason"]) == (1000, "not_numbers")
     assert (event["id"], event["features"][0]["name"]) == ("eddyline/pump/0/0", "temp")

@@ -48,7 +48,7 @@ TICK = Table(
     rows=_REAL,
     seconds=_REAL,
     now=Array(low=0, high=LAST_SECOND, nan=True),
-    after_break=Array(dtype=np.bool_),  # it does not follow on from the tick before
+    after_break=Array(dtype=np.int64, low=0, high=2),  # so many ticks do not follow on from the one before
     rows_seen=_REAL,  # in all ticks so far
     age=_REAL,  # their record time
 )
@@ -109,7 +109,7 @@ def has_long_run(summary: Floats) -> bool:
 
 @step
 def open_tick(summary: Floats, tick: Record) -> None:
-    tick.rows, tick.seconds, tick.after_break = 0, 0, False
+    tick.rows, tick.seconds, tick.after_break = 0, 0, max(tick.after_break - 1, 0)
     for j in range(summary.shape[1]):
         summary[PIVOT, j] = summary[SUM, j] / summary[SOUND, j] if summary[SOUND, j] else summary[PIVOT, j]
     for statistic in range(LAST):

@@ -66,7 +66,7 @@ class Block(NamedTuple):
                 found[name] = FieldValues(self.values[chosen, self.names.index(name)])
             for place, column in enumerate(self.others.columns):
                 values = self.others.values[chosen, place] if column.name == name else np.empty(0)
-                if column.kind != "id" and name not in found and not np.isnan(values).all():
+                if name not in found and not np.isnan(values).all():
                     found[name] = FieldValues(values, shown(name) if column.kind == "category" else None)
         rows = self.labelled.take(chosen)._replace(fields=found)
         return rows._replace(distances=new_group.distances(self.values[chosen])) if new_group else rows

@@ -26,8 +26,8 @@ Tables = dict[Measure, Floats]
 SEGMENT_WOBBLE = 0.1
 # No share is taken to be steadier than this, so a rare value must move by about a point.
 SHARE_WOBBLE = 0.0015
-# When a chunk takes hours, a segment has its own weather and schedule. Then only a gross change counts, and
-# only in a field whose rows are about independent.
+# When a chunk takes hours, a segment has its own weather and schedule. Then only a gross change counts, for
+# two chunks, and only where both the field's and the category's rows are about independent.
 SLOW_SEGMENT_WOBBLE, SLOW_SHARE_WOBBLE, SLOW_LEAST_DEVIATION = 0.2, 0.1, 0.25
 INDEPENDENT = 0.5
 # A segment's standard deviation is at least this share of the whole stream's.
@@ -74,7 +74,9 @@ class Groups:
         concepts = (~plan.in_episodes & (self.concepts > 1) & plan.is_quick)[:, None]
         values = (is_watched & ~turns_over)[self.slot_measures]
         unheld = values & ~self.columns_of("mix", plan.held)
-        slots = (unheld & ~self.is_rare)[:, None] & (plan.is_quick | is_independent)
+        slots = (unheld & ~self.is_rare)[:, None] & (
+            plan.is_quick | (is_independent & is_independent[self.slot_measures, None])
+        )
         tested: dict[Measure, Mask] = {
             "mix": np.vstack([values, concepts & values]),
             "mean": np.vstack([whole, concepts & outputs, slots & is_number]),

@@ -131,6 +131,8 @@ class SegmentTests:
         self.independence = np.where(is_sound, known + (seen - known) / CORRELATION_CHUNKS, known)
         if max(table.max(initial=0) for table in found.values()) < chunk.threshold:
             return []
+        for measure in () if plan.is_quick else ("mean", "nulls"):
+            found[measure] *= self.tables[measure][..., c.STRETCH_START] < rows.first_seq
         allowance = math.log(max(sum(np.count_nonzero(tested) for tested, _ in masks.values()), 1))
         return self._raise(found, chunk.threshold + allowance + TAIL_MARGIN, allowance)
 

@@ -311,7 +311,7 @@ def update_signals(history: HistoryArrays, summary: Floats, tick: Record, scratc
             if is_first:
                 field.origin, field.signals[LEVEL], field.signals[LONG_LEVEL] = mean, 0, 0
             filter_field(
-                field, mean - field.origin, speed, is_first or (tick.after_break and not field.raised)
+                field, mean - field.origin, speed, is_first or (tick.after_break > 0 and not field.raised)
             )
     if history.regression.shape[2] > 1:
         regress(fields, history.regression, totals, scratch)
