@@ -5,15 +5,17 @@ import json
 import numpy as np
 import pytest
 
-from eddyline_worker.cli import demo
 from testkit.raw_producer import send_with_raw_headers
 from testkit.workload import FLAGS, Workload, check
 
 
 def test_a_fed_file_gives_what_replay_gives_though_the_worker_is_killed_midway(trial, tmp_path):
-    records, modes = demo.readings(0, np.arange(24_000) >= 16_000, np.random.default_rng(1))
-    rows = [",".join(map(str, json.loads(value).values())) + "\n" for _, value in records]
-    header = ",".join(["id", *demo.FEATURES]) + "\n"
+    rng = np.random.default_rng(1)
+    modes = rng.choice(3, 24_000, p=[0.64, 0.3, 0.06])
+    values = rng.normal(np.array([[55, 2, 110], [88, 4.1, 240], [71, 5.6, 60]])[modes], [2.8, 0.15, 9])
+    values[16_000:, 0] += 7 * (modes[16_000:] == 2)
+    rows = [f"r{i},{temp:.3f},{pressure:.3f},{flow:.3f}\n" for i, (temp, pressure, flow) in enumerate(values)]
+    header = "id,temp,pressure,flow\n"
     for name, part in {"first": rows[:11_111], "second": rows[11_111:], "whole": rows}.items():
         (tmp_path / f"{name}.csv").write_text(header + "".join(part))
 

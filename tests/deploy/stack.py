@@ -21,13 +21,13 @@ OUR_VARIABLES = ("EDDYLINE_", "KAFKA_", "COMPOSE_")
 # What Grafana would put in place of its variables, longest names first.
 GRAFANA_VARIABLES = {
     "$__rate_interval": "20s",
-    "$__interval": "5s",
+    "$__interval": "1s",
     "$__range_s": "900",
     "$__range": "900s",
     "$job": "eddyline",
     "$topic": "features",
     "$model": "features",
-    # The feeder's fault has only one of the severities.
+    # Whichever the open episodes have.
     'severity=~"critical"': 'severity=~".+"',
     'severity=~"warning"': 'severity=~".+"',
 }
@@ -52,7 +52,10 @@ def queries(dashboard):
     """Each PromQL query of a dashboard, with the title of what shows it."""
     board = json.loads(dashboard.read_text())
     found = [(panel["title"], target["expr"]) for panel in board["panels"] for target in panel["targets"]]
-    found += [(note["name"], note["expr"]) for note in board["annotations"].get("list", [])]
+    found += [
+        (note["name"], f"max_over_time(({note['expr']})[15m:1s])")
+        for note in board["annotations"].get("list", [])
+    ]
     for variable in board["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         found.append((variable["name"], f"count by ({label}) ({series}) unless on ({label}) vector(0)"))
@@ -104,19 +107,20 @@ def local_stack(folder):
             for name, value in config["kafka"]["environment"].items()
             if name.startswith("KAFKA_")
         }
-        stack.enter_context(broker)
-        start("feeder")
-        wait_for(lambda: "features" in _topics(broker.address), "the feeder's topic")
-        metrics_ports = [free_port(), free_port()]
-        workers = [start("worker", EDDYLINE_METRICS_PORT=str(port)) for port in metrics_ports]
+        *metrics_ports, notifier_port, prometheus = (free_port() for _ in range(4))
         alertmanager = stack.enter_context(Alertmanager(folder))
-        notifier_port, prometheus = free_port(), free_port()
-        notifier = start(
-            "notifier", EDDYLINE_ALERTMANAGER=alertmanager.url, EDDYLINE_METRICS_PORT=str(notifier_port)
-        )
         targets = {"eddyline": metrics_ports, "drift-notifier": [notifier_port]}
         flags = _prometheus_flags(config["prometheus"], folder, prometheus, targets, alertmanager.port)
         stack.enter_context(running([program("prometheus"), *flags]))
+        stack.enter_context(broker)
+        start("feeder")
+        notifier = start(
+            "notifier", EDDYLINE_ALERTMANAGER=alertmanager.url, EDDYLINE_METRICS_PORT=str(notifier_port)
+        )
+        wait_for(lambda: "features" in _topics(broker.address), "the feeder's topic")
+        # The counters of events must be scraped before they rise.
+        wait_for(lambda: instant(prometheus, "up"), "Prometheus's first scrape")
+        workers = [start("worker", EDDYLINE_METRICS_PORT=str(port)) for port in metrics_ports]
         yield SimpleNamespace(
             brokers=broker.address,
             services=dict(zip([*metrics_ports, notifier_port], [*workers, notifier], strict=True)),

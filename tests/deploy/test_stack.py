@@ -17,26 +17,20 @@ from testkit.trial import wait_for
 from tests.deploy.stack import DASHBOARDS, DEPLOY, get, instant, local_stack, queries, running
 
 
-def watch_a_drift_come_and_go(prometheus, workers):
-    """Until every dashboard query has given data. Returns the one cluster that raised an alert."""
+def watch_the_feeders_faults(prometheus, workers):
+    """Until every dashboard query has given data, and the latest fault has been found."""
     silent = {query: title for dashboard in DASHBOARDS for title, query in queries(dashboard)}
-    alerted = set()
 
     def all_seen():
-        time.sleep(1)
+        time.sleep(0.5)
         for query in [query for query in silent if instant(prometheus, query)]:
             del silent[query]
-        firing = instant(prometheus, 'ALERTS{alertname="EddylineClusterDrifting", alertstate="firing"}')
-        alerted.update(sample["metric"]["cluster"] for sample in firing or ())
-        return alerted and not silent
+        return not silent and instant(prometheus, 'eddyline_field_episodes{field="wait_minutes"}')
 
     wait_for(all_seen, silent.values(), seconds=240)
     assert instant(prometheus, "sum(up)")[0]["value"][1] == str(workers + 1)  # and the notifier
-    [cluster] = alerted
     alerts = {sample["metric"]["alertname"] for sample in instant(prometheus, 'ALERTS{alertstate="firing"}')}
     assert alerts <= {"EddylineClusterDrifting", "EddylineDriftStarted"}
-    assert instant(prometheus, f'0.02 < eddyline_cluster_share_ratio{{cluster="{cluster}"}} < 0.12')
-    return cluster
 
 
 def healthy(port):
@@ -50,15 +44,18 @@ def test_the_stack_as_processes(tmp_path):
         lacking("Kafka jars", "install Java 17 and Maven")
     with local_stack(tmp_path) as stack:
         example = [sys.executable, ROOT / "examples" / "consume_events.py", stack.brokers]
-        cluster = watch_a_drift_come_and_go(stack.prometheus, workers=2)
+        watch_the_feeders_faults(stack.prometheus, workers=2)
 
         with (tmp_path / "events").open("w") as output, running(example, stdout=output):
-            wait_for(lambda: (tmp_path / "events").read_text().count("\n") >= 2, "the example's output")
-        assert re.match(
-            rf"features episode 0 started: .cluster {cluster} .*temp rose", (tmp_path / "events").read_text()
+            wait_for(lambda: "where app = kiosk" in (tmp_path / "events").read_text(), "the example's output")
+        assert re.search(
+            r"features episode \d started: .app has a new value", (tmp_path / "events").read_text()
         )
 
         # Both the notifier and Prometheus have told Alertmanager, but people hear of the drift once.
+        wait_for(
+            lambda: stack.alertmanager.receiver.got("/slack", "where app = kiosk"), "the notification", 20
+        )
         alerts = json.loads(get(stack.alertmanager.port, "/api/v2/alerts"))
         assert "EddylineDriftStarted" in {alert["labels"]["alertname"] for alert in alerts}
         notifications = stack.alertmanager.receiver.got("/webhook")
@@ -105,7 +102,7 @@ def test_the_stack_in_docker():
 
     try:
         compose("up", "--build", "--detach", "--scale", "worker=3")
-        watch_a_drift_come_and_go(ports["PROMETHEUS_PORT"], workers=3)
+        watch_the_feeders_faults(ports["PROMETHEUS_PORT"], workers=3)
         assert compose("ps", "--format", "{{.Health}}", "worker").split() == ["healthy"] * 3
         assert {board["uid"] for board in grafana("/api/search")} == {"eddyline-drift", "eddyline-worker"}
         assert grafana("/api/datasources/proxy/uid/prometheus/api/v1/labels")["status"] == "success"

@@ -24,7 +24,8 @@ def test_the_demo_runs_from_the_wheel_alone_with_nothing_compiled_yet(tmp_path):
     command = [sys.executable, "-m", "eddyline_worker", "demo"]
     demo = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert demo.returncode == 0, demo.stderr
-    assert "started shifted" in demo.stdout and "temp rose" in demo.stdout
+    [event] = [line for line in demo.stdout.splitlines() if "started" in line]  # the rhythm is no event
+    assert "wait_minutes rose" in event and "where app = kiosk" in event and " UTC, rows " in event
     assert list(site.glob("eddyline/**/*.nbi")), "the kernels were not cached in the installed copy"
 
 

@@ -1,17 +1,18 @@
-"""`eddyline demo`: a planted drift in a small cluster, through the real worker on an embedded broker."""
+"""`eddyline demo`: a planted drift in a small segment, through the real worker on an embedded broker."""
 
 import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Message
 
-from eddyline.arrays import Mask
+from eddyline_worker.cli import demo_stream as stream
+from eddyline_worker.cli.demo_stream import DAY, HOUR
 from eddyline_worker.cli.warm_up import compile_kernels
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.config.settings import Connection, Demo, ModelPolicy, ModelShape, OutputTopics, Service
@@ -22,7 +23,7 @@ from eddyline_worker.kafka.client.publisher import Publisher
 from eddyline_worker.kafka.client.scan import follow, scan
 from eddyline_worker.kafka.job import Job
 from eddyline_worker.kafka.runner import Runner
-from eddyline_worker.outputs.events import describe_event
+from eddyline_worker.outputs.events import clock_time, describe_event
 from eddyline_worker.telemetry.health import Health
 from eddyline_worker.telemetry.heartbeat import Heartbeat
 from eddyline_worker.telemetry.logs import log
@@ -30,15 +31,14 @@ from eddyline_worker.telemetry.metrics import Metrics
 
 Json = dict[str, Any]
 
-# A pump's three modes. The rarest runs hot during a drift.
-FEATURES = ("temp", "pressure", "vibration", "flow")
-SHARES = (0.64, 0.30, 0.06)
-CENTRES = np.array([[55.0, 2.0, 0.30, 110.0], [88.0, 4.1, 0.55, 240.0], [71.0, 5.6, 1.10, 60.0]])
-SPREADS = np.array([2.8, 0.15, 0.05, 9.0])
-RARE, HEAT = 2, 7.0
+# The demo's orders end at an afternoon's peak, so that every run has the same rows.
+HOURS, FAULT_HOURS, ORDERS_PER_SECOND, LAST_HOUR = 32, 5, 0.2, 15
 
-ROWS, DRIFT_FROM = 24_000, 16_000
-LIVE_RATE, LIVE_CALM_SECONDS, LIVE_DRIFT_SECONDS = 500, 50, 10
+# The feeder begins with a past, so that the worker knows the rhythm and has episodes to show at once.
+LIVE_PAST_HOURS, LIVE_ORDERS_PER_SECOND = 26, 4
+LIVE_FAULTS = (stream.renamed_app, stream.no_distance_from_the_web, stream.slow_kiosks)
+# One starts every half hour. The third is under way as the feeder starts.
+FAULT_EVERY, FAULT_LASTS, FIRST_FAULT = 30 * 60, 20 * 60, -76 * 60
 
 
 def demo(settings: Demo) -> None:
@@ -48,57 +48,60 @@ def demo(settings: Demo) -> None:
         _show(settings.topic)
 
 
-def readings(first: int, hot: Mask, rng: np.random.Generator) -> tuple[list[tuple[None, bytes]], list[int]]:
-    """A record for each entry of `hot`, and the mode that each came from."""
-    modes = rng.choice(len(SHARES), len(hot), p=SHARES)
-    rows = rng.normal(CENTRES[modes], SPREADS)
-    rows[hot & (modes == RARE), 0] += HEAT
-    documents = (
-        {"id": f"r{first + i}", **dict(zip(FEATURES, row, strict=True))}
-        for i, row in enumerate(rows.round(3).tolist())
-    )
-    return [(None, msgspec.json.encode(document)) for document in documents], modes.tolist()
-
-
 def _feed_for_ever(admin: Admin, topic: str) -> None:
-    admin.ensure(topic, 3, {}, {"retention.ms": "86400000"})
-    publisher, rng, heartbeat = Publisher(admin.clients, topic), np.random.default_rng(), Heartbeat()
+    # One partition keeps the past in order, however fast it is sent.
+    info = admin.ensure(topic, 1, {}, {"retention.ms": str(3 * DAY * 1000)})
+    earlier = sum(admin.ends(topic, range(info.partitions)).values())
+    publisher, rng, heartbeat = Publisher(admin.clients, topic, 0), np.random.default_rng(), Heartbeat()
     heartbeat.stop_on_signals()
-    log.info("feeding %d rows a second to %s; its smallest cluster drifts once a minute", LIVE_RATE, topic)
-    began = time.monotonic()
-    for tenth in count():
-        hot = tenth / 10 % (LIVE_CALM_SECONDS + LIVE_DRIFT_SECONDS) >= LIVE_CALM_SECONDS
-        publisher.send(readings(publisher.sent, np.full(LIVE_RATE // 10, hot), rng)[0])
-        heartbeat.sleep(began + (tenth + 1) / 10 - time.monotonic())
-        if heartbeat.stopping:
-            return publisher.flush()
+    log.info("feeding made-up orders to %s, with a fault every half hour", topic)
+    began = time.time()
+    sent_until = began if earlier else began - LIVE_PAST_HOURS * HOUR
+    while not heartbeat.stopping:
+        until = max(sent_until, min(time.time(), sent_until + HOUR))
+        times = stream.order_times(sent_until, until, LIVE_ORDERS_PER_SECOND, rng)
+        orders, (turns, into_turn) = (
+            stream.orders_at(times, rng),
+            divmod(times - began - FIRST_FAULT, FAULT_EVERY),
+        )
+        for number, fault in enumerate(LIVE_FAULTS):
+            fault(orders, (turns >= 0) & (turns % len(LIVE_FAULTS) == number) & (into_turn < FAULT_LASTS))
+        publisher.send(stream.as_messages(orders, earlier + publisher.sent), times.tolist())
+        sent_until = until
+        heartbeat.sleep(until + 0.5 - time.time())
+    publisher.flush()
 
 
 def _show(topic: str) -> None:
-    print(f"A pump sends {ROWS:,} unlabelled readings of {', '.join(FEATURES)}.")
+    end, rng = (time.time() // DAY - 1) * DAY + LAST_HOUR * HOUR, np.random.default_rng(0)
+    times = stream.order_times(end - HOURS * HOUR, end, ORDERS_PER_SECOND, rng)
+    orders, is_late = stream.orders_at(times, rng), times >= end - FAULT_HOURS * HOUR
+    stream.slow_kiosks(orders, is_late)
+    share = stream.APPS["kiosk"]
     print(
-        f"From row {DRIFT_FROM:,}, its rarest mode ({SHARES[RARE]:.0%}) runs {HEAT:g} degrees hotter, "
-        f"which moves the overall mean by {HEAT * SHARES[RARE]:.1f}."
+        f"A delivery service takes {len(times):,} orders in {HOURS} hours, with {', '.join(orders)}.\n"
+        "Every afternoon there are more of them, and they wait 2 minutes longer than at night. That is normal.\n"
+        f"From {clock_time(end - FAULT_HOURS * HOUR)}, orders from kiosks ({share:.0%}) wait "
+        f"{stream.EXTRA_WAIT:g} minutes more, which moves the overall mean by {stream.EXTRA_WAIT * share:.2f}."
     )
     print("Starting the worker on an embedded broker (the first run compiles its kernels)...\n", flush=True)
     log.setLevel("WARNING")
-    records, modes = readings(0, np.arange(ROWS) >= DRIFT_FROM, np.random.default_rng(0))
-    assignments, events = _run_through_worker(topic, records)
+    assignments, events = _run_through_worker(topic, stream.as_messages(orders, 0), times.tolist())
 
-    calm = [(a["cluster"], modes[a["offset"]]) for a in assignments[DRIFT_FROM // 2 : DRIFT_FROM]]
-    shares = Counter(cluster for cluster, _ in calm).most_common()
     print(f"{len(assignments):,} assignments, such as:\n  {msgspec.json.encode(assignments[-1]).decode()}")
-    print("Clusters: " + ", ".join(f"{cluster} ({rows / len(calm):.0%})" for cluster, rows in shares))
+    latest = Counter(assignment["cluster"] for assignment in assignments[-2000:])
+    print("Clusters: " + ", ".join(f"{c} ({rows / latest.total():.0%})" for c, rows in latest.most_common()))
     print("\nDrift events:")
     for event in events:
         print(f"  {describe_event(event)}")
-    ((planted, _),) = Counter(cluster for cluster, mode in calm if mode == RARE).most_common(1)
-    if not any(e["cluster"] == planted and e["window"]["last_seq"] >= DRIFT_FROM for e in events):
+    if not any(e["segment"] == "app = kiosk" and is_late[e["window"]["last_seq"]] for e in events):
         raise EddylineError("the planted drift was not found")
-    print(f"\nCluster {planted} is the rare mode: the planted drift was found.")
+    print("\nThe planted drift was found, with its field and its segment.")
 
 
-def _run_through_worker(topic: str, records: list[tuple[None, bytes]]) -> tuple[list[Json], list[Json]]:
+def _run_through_worker(
+    topic: str, records: list[tuple[None, bytes]], times: list[float]
+) -> tuple[list[Json], list[Json]]:
     service, outputs, heartbeat = Service(topic=(topic,)), OutputTopics(), Heartbeat()
     job = Job("eddyline", service, outputs, ModelShape(), ModelPolicy(), InputSettings(), RegistrySettings())
     admin = EmbeddedBroker(job.group)
@@ -107,7 +110,7 @@ def _run_through_worker(topic: str, records: list[tuple[None, bytes]]) -> tuple[
     )
     compile_kernels(job.shape.variant)
     publisher = Publisher(admin.clients, topic, partition=0)
-    publisher.send(records)
+    publisher.send(records, times)
     publisher.flush()
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(runner.run)
@@ -126,5 +129,5 @@ def _run_through_worker(topic: str, records: list[tuple[None, bytes]]) -> tuple[
     return assignments, _decoded(events)
 
 
-def _decoded(stream: Iterable[Message]) -> list[Json]:
-    return [msgspec.json.decode(message.value() or b"") for message in stream]
+def _decoded(messages: Iterable[Message]) -> list[Json]:
+    return [msgspec.json.decode(message.value() or b"") for message in messages]

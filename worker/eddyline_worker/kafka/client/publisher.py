@@ -1,6 +1,7 @@
 """Publishes outside any transaction, and raises if a message is not delivered."""
 
 from collections.abc import Iterable
+from itertools import repeat
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
@@ -22,9 +23,12 @@ class Publisher:
         }
         self._producer = clients.producer(defaults, on_delivery=self._on_failure)
 
-    def send(self, records: Iterable[tuple[bytes | None, bytes | None]]) -> None:
-        for key, value in records:
-            while not self._try(key, value):
+    def send(
+        self, records: Iterable[tuple[bytes | None, bytes | None]], times: Iterable[float] | None = None
+    ) -> None:
+        """`times` are the records' timestamps, in seconds. Without them each gets the present."""
+        for (key, value), seconds in zip(records, repeat(0.0) if times is None else times, strict=False):
+            while not self._try(key, value, int(seconds * 1000)):
                 self._producer.poll(0.05)
                 self._check()
             self.sent += 1
@@ -36,9 +40,9 @@ class Publisher:
             self._check()
         self._check()
 
-    def _try(self, key: bytes | None, value: bytes | None) -> bool:
+    def _try(self, key: bytes | None, value: bytes | None, timestamp: int) -> bool:
         try:
-            self._producer.produce(self._topic, value, key, self._partition)
+            self._producer.produce(self._topic, value, key, self._partition, timestamp=timestamp)
         except BufferError:
             return False
         except KafkaException as failure:
