@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from eddyline_worker.cli import dispatch
+from eddyline_worker.cli import demo_stream, dispatch
+from testkit.telemetry import MONDAY
 from testkit.workload import FLAGS
 
 
@@ -54,3 +55,30 @@ def test_an_event_leads_to_its_records_its_rows_and_its_page(trial, eddyline, tm
     assert code == 1 and "has no event" in errors
     code, _, errors = eddyline("explain", "17")
     assert code == 2 and "GROUP/MODEL/EPOCH/NUMBER" in errors
+
+
+def test_a_segment_is_explained_and_its_model_described(trial, eddyline, tmp_path):
+    rng, times = np.random.default_rng(0), MONDAY + np.arange(9000.0)
+    orders = demo_stream.orders_at(times, rng)
+    demo_stream.slow_kiosks(orders, times > times[6000])
+    orders["at"], orders["member"] = times, rng.integers(0, 2, 9000)
+    orders["email"] = np.array([f"secret{n}@example.org" for n in rng.permutation(9000)])
+    trial.create().send(value for _, value in demo_stream.as_messages(orders, 0))
+    trial.run_until_done("--time-field", "at")
+    [event] = trial.events()
+
+    files = "--rows", tmp_path / "rows", "--report", tmp_path / "page"
+    shown = eddyline("explain", event["id"], *files)[1]
+    assert "Affected  app = kiosk" in shown and "Window    2026-01-05 01:" in shown and "secret" in shown
+    listed = [json.loads(line)["offset"] for line in (tmp_path / "rows").read_text().splitlines()]
+    assert listed == [i for i in range(event["window"]["first_seq"], 9000) if orders["app"][i] == "kiosk"]
+    page = (tmp_path / "page").read_text()
+    assert ">kiosk<" in page and "secret" not in page
+
+    assert "2026-01-05 02:29:59 UTC" in eddyline("inspect")[1]
+    details = eddyline("inspect", trial.topic)[1]
+    assert "vehicle = truck" in details and "Left out: email (" in details and "secret" not in details
+    columns = next(line for line in details.splitlines() if "what sets it apart" in line)
+    assert columns.index("weight_kg") < columns.index("wait_minutes")
+    for cluster in json.loads(eddyline("inspect", trial.topic, "--json")[1])["clusters"]:
+        assert 0.48 < cluster["spread"]["member"] <= 0.5

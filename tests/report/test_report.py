@@ -8,10 +8,12 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.image import imread
 
 from eddyline import Monitor
+from eddyline_worker.cli import demo_stream, dispatch
 from eddyline_worker.config.settings import ModelPolicy
 from eddyline_worker.engine.engine import Engine
 from eddyline_worker.engine.models import Models
@@ -21,7 +23,8 @@ from eddyline_worker.report import ReplayReport, drawing, recent
 from eddyline_worker.report import report as gathering
 from eddyline_worker.report.history import BINS, COUNT, DRIFTING, SAMPLE_ROWS, Reservoir
 from eddyline_worker.report.page import write_page
-from testkit.telemetry import sensors
+from eddyline_worker.report.rows import FieldValues, Rows
+from testkit.telemetry import MONDAY, sensors
 from testkit.tools import program
 
 HOSTILE = [
@@ -114,6 +117,47 @@ def test_a_hundred_episodes_are_summed_up_by_field_with_clock_times(tmp_path):
     assert "100 episodes of drift" in html and "2026-01-07 02:0" in html
     assert len(pictures(html)) < 20 and html.count("<details open>") == 1
     assert set(re.findall(r'href="#([\w-]+)"', html)) == set(re.findall(r' id="([\w-]+)"', html))
+
+
+def replayed(frame, folder, *flags):
+    frame.to_csv(folder / "rows.csv", index=False)
+    arguments = ["replay", folder / "rows.csv", "--time-field", "time", "--report", folder / "page", *flags]
+    assert dispatch.main(list(map(str, arguments))) == 0
+    return (folder / "page").read_text()
+
+
+@pytest.mark.parametrize("has_numbers", [True, False])
+def test_categories_are_drawn_but_rare_values_and_left_out_fields_are_not(tmp_path, has_numbers):
+    rng, times = np.random.default_rng(0), MONDAY + np.arange(12_000.0)
+    orders = demo_stream.orders_at(times, rng)
+    demo_stream.slow_kiosks(orders, times > times[6000])
+    demo_stream.renamed_app(orders, times > times[10_000])
+    frame = pd.DataFrame(orders).drop(columns=[] if has_numbers else list(demo_stream.NUMBERS))
+    frame["time"], frame["email"] = times, [f"secret{n}@example.org" for n in rng.permutation(12_000)]
+    is_rare = rng.random(12_000) < np.where(frame["app"] == "iphone", 1, 0.02)
+    frame["city"] = np.where(
+        is_rare, [f"secret-{n}" for n in range(12_000)], rng.choice(["Oslo", "Rome"], 12_000)
+    )
+    html = replayed(frame, tmp_path)
+    drawn, text = pictures(html), " ".join(Page(html).text.split())
+    assert "secret" not in text + " ".join(drawn) and " other " in text
+    assert "Why they are not watched email" in text and "What sets it apart" in text
+    assert any({"iphone", "ios", "before", "during"} <= set(picture.split()) for picture in drawn)
+    assert ("Affected rows: app = kiosk" in text) == ("principal component" in drawn[-1]) == has_numbers
+
+
+def test_a_key_that_goes_silent_is_drawn_by_its_volume(tmp_path):
+    X, times = sensors(600)
+    keys = [pd.DataFrame({"temp": X[:, 0], "time": times, "machine": f"m-{n}"}) for n in range(6)]
+    frame = pd.concat([keys[0].drop(range(300, 500)), *keys[1:]]).sort_values("time", kind="stable")
+    html = replayed(frame, tmp_path, "--model-per", "key", "--key-field", "machine", "--reference-size", 100)
+    assert "no record has come" in html and "Rows a minute" in pictures(html)[0]
+
+
+def test_a_counter_is_drawn_as_its_rate():
+    seqs, totals = np.arange(4), {"bytes": FieldValues(np.array([10.0, 30, 5, 11]))}
+    rows = Rows(seqs, 2.0 * seqs, seqs, np.zeros(4), totals).with_rates({"bytes": "second"})
+    np.testing.assert_array_equal(rows.fields["bytes"].values, [np.nan, 10, np.nan, 3])  # it was reset once
 
 
 @pytest.mark.parametrize("width", [1, 2, 100])

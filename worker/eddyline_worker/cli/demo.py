@@ -80,9 +80,9 @@ def _show(topic: str) -> None:
     share = stream.APPS["kiosk"]
     print(
         f"A delivery service takes {len(times):,} orders in {HOURS} hours, with {', '.join(orders)}.\n"
-        "Every afternoon there are more of them, and they wait 2 minutes longer than at night. That is normal.\n"
+        "Every afternoon there are more, and they wait 2 minutes longer than at night. That is normal.\n"
         f"From {clock_time(end - FAULT_HOURS * HOUR)}, orders from kiosks ({share:.0%}) wait "
-        f"{stream.EXTRA_WAIT:g} minutes more, which moves the overall mean by {stream.EXTRA_WAIT * share:.2f}."
+        f"{stream.EXTRA_WAIT:g} minutes more, which moves the mean by {stream.EXTRA_WAIT * share:.2f}."
     )
     print("Starting the worker on an embedded broker (the first run compiles its kernels)...\n", flush=True)
     log.setLevel("WARNING")

@@ -119,7 +119,7 @@ def _show_examples(event: PublishedEvent, examples: dict[Example, Record]) -> No
 
 
 def _change(event: PublishedEvent, feature: Feature) -> list[str]:
-    form = "{:.1%}" if feature.value is not None or event.kind == "missing" else "{:.5g}"
+    form = "{:.1%}" if feature.value is not None or event.has_shares else "{:.5g}"
     name = feature.name if feature.value is None else f"{feature.name} = {feature.value}"
     return [name, form.format(feature.before), form.format(feature.after)]
 
@@ -163,4 +163,4 @@ def _shown_values(admin: Admin, event: PublishedEvent) -> dict[str, dict[int, st
         model = find_model(admin, event.model).checkpoint.models.by_name.get(event.model)
     except EddylineError:
         return {}
-    return {name: {} for name in needed_fields(event)} if model else {}
+    return {name: model.monitor.shown_values(name) for name in needed_fields(event)} if model else {}

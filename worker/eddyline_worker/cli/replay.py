@@ -59,7 +59,9 @@ def replay(
         new_monitor = monitor_maker(shape, policy, table.layout, inputs, files)
         engine = Engine(topic, 0, shape.model_per, policy, Models(), new_monitor)
         report = (
-            ReplayReport(table.layout.names, Path(options.file).name, table.layout.left_out)
+            ReplayReport(
+                table.layout.names, Path(options.file).name, table.layout.left_out, table.layout.counters
+            )
             if options.report
             else None
         )
@@ -76,6 +78,7 @@ def replay(
     if report and options.report:
         from eddyline_worker.report.page import write_page  # its libraries are an extra, and slow to import
 
+        report.add_left_out(model.monitor for model in engine.models.by_name.values())
         write_page(report, options.report)
     results.conclude()
     _explain_short(engine.models, shape)

@@ -63,7 +63,7 @@ class EpisodeRows:
 
     def for_page(self) -> Episode:
         event = self._started
-        episode = Episode(event, trace=(trace := Trace(event, self._lead_up)))
+        episode = Episode(event, trace=(trace := Trace(event, self._lead_up, self._inputs.counters)))
         if self._ended:
             episode.end(self._ended)
         for batch in self._batches(event.window.last_seq + 1, event.window.last_seq + self._context):
@@ -112,11 +112,16 @@ class EpisodeRows:
 
     def _as_field(self, name: str, values: list[Any]) -> FieldValues:
         event, numbers = self._started, [as_number(value) for value in values]
-        # A category's values may be numbers, such as status codes.
+        if event.kind == "schema":  # a new field may be one that is not to be shown
+            return FieldValues(
+                np.array([math.nan if value is None else 0.0 for value in values]), {0: "present"}
+            )
         named = [feature.value for feature in event.features if feature.name == name and feature.value]
-        if event.cluster is None and name == segment_field(event):
+        is_numeric = any(number is not None and not math.isnan(number) for number in numbers)
+        # A category's values may be numbers, such as status codes. So may those in a cluster's description.
+        if name == segment_field(event) and (event.cluster is None or not is_numeric):
             named.append((event.segment or "").partition(" = ")[2])
-        if not (named or self._shown.get(name)) and any(n is not None and not math.isnan(n) for n in numbers):
+        if is_numeric and not (named or self._shown.get(name)):
             return FieldValues(np.array([math.nan if number is None else number for number in numbers]))
         codes = encode_categories(list(_plain(values)), {})
         return FieldValues(codes, self._shown.get(name, {}) | {code_of(text): text for text in named})

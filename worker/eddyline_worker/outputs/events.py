@@ -69,6 +69,11 @@ class PublishedEvent(Struct, kw_only=True):
         """The field that changed most, or "" if the event names none."""
         return self.features[0].name if self.features else ""
 
+    @property
+    def has_shares(self) -> bool:
+        """Whether the figures of its features are shares of the rows."""
+        return self.kind in ("missing", "schema", "mix", "new_value")
+
 
 def event_message(group: str, model_event: ModelEvent) -> EventMessage:
     model, epoch, event = model_event

@@ -1,5 +1,6 @@
 """What the page shows of one episode."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,15 +28,16 @@ def needed_fields(event: PublishedEvent) -> list[str]:
 class Trace:
     """A sample of the rows around an episode, whose size does not grow with its length."""
 
-    def __init__(self, event: PublishedEvent, rows: Rows) -> None:
-        """`rows` lead up to the event."""
+    def __init__(self, event: PublishedEvent, rows: Rows, counters: Mapping[str, str]) -> None:
+        """`rows` lead up to the event. `counters` has what each counter's rate is per."""
+        self.counters = counters
         self.affected = Affected.of(event, rows)
         self.first_seq, self.found_seq = event.window.first_seq, event.window.last_seq
         self.last_seq: int | None = None  # until the episode ends
-        self.rows = self._sample(rows)
+        self.rows = self._sample(rows.with_rates(counters))
 
     def add(self, rows: Rows) -> None:
-        self.rows = self._sample(Rows.joined([self.rows, rows]))
+        self.rows = self._sample(Rows.joined([self.rows, rows.with_rates(self.counters)]))
 
     def periods(self, rows: Rows) -> Ints:
         ended = self.last_seq is not None and rows.seqs > self.last_seq

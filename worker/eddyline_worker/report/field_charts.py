@@ -47,13 +47,19 @@ def field_charts(episode: Episode) -> str | None:
             before = field.values[(axis.periods == BEFORE) & ~axis.affected]
         if len(before) < FEWEST_BEFORE and name in episode.reference:
             before = episode.reference[name]
-        if field.texts is None and event.kind not in _ABOUT_PRESENCE:
+        if event.kind in _ABOUT_PRESENCE:
+            _category(left, right, axis, field._replace(texts=None), before, during, [MISSING])
+        elif field.texts is None:
             _number(left, right, axis, field.values, before, during)
         else:
             named = [feature.value for feature in event.features if feature.name == name and feature.value]
             _category(left, right, axis, field, before, during, named)
         _mark_episode(left, trace, axis)
-        left.set_title(drawing.short(name, 70), loc="left", weight="bold")
+        left.set_title(
+            drawing.short(name, 45) + (f" per {trace.counters[name]}" if name in trace.counters else ""),
+            loc="left",
+            weight="bold",
+        )
     return drawing.image(figure)
 
 
@@ -127,7 +133,7 @@ def _number(left: Axes, right: Axes, axis: Axis, values: Floats, before: Floats,
 def _category(
     left: Axes, right: Axes, axis: Axis, field: FieldValues, before: Floats, during: Floats, named: list[str]
 ) -> None:
-    """A number's two values here are "present" and "missing"."""
+    """Without texts, the two values are "present" and "missing"."""
 
     def texts(values: Floats) -> np.typing.NDArray[np.object_]:
         one = field._replace(values=values)

@@ -37,7 +37,7 @@ def write_page(report: ReplayReport, path: str | Path) -> None:
             fields=fields,
             most_named=MOST_NAMED_MODELS,
             overview=charts.episodes_by_field(episodes, [name for name, _ in fields]) if many else None,
-            models=[_model(history, report.names) for history in report.drawn()],
+            models=[_model(history, report) for history in report.drawn()],
             left_out=_left_out(report),
         )
 
@@ -64,21 +64,27 @@ def _write(template: str, path: str | Path, **values: Any) -> None:
     )
 
 
-def _model(history: ModelHistory, names: tuple[str, ...]) -> dict[str, Any]:
+def _model(history: ModelHistory, report: ReplayReport) -> dict[str, Any]:
     assert history.monitor and history.sample
     clusterer, colours = history.monitor.clusterer, charts.palette(history.timeline)
     model = {"name": history.name, "clusterer": clusterer, "timeline": None, "network": None}
     if history.timeline.clusters:
         model["timeline"] = charts.timeline_charts(history.timeline, colours)
-    if clusterer and names and len(history.sample.rows):
-        model["network"] = charts.network(clusterer, history.sample.rows, names, colours)
-    return model | {"clusters": []}
+    if clusterer and report.names and clusterer.n_nodes and len(history.sample.rows):
+        # The sample has a counter's totals, and the nodes its rates.
+        rows = clusterer.nodes() if report.counters.keys() & report.names else history.sample.rows
+        model["network"] = charts.network(clusterer, rows, report.names, colours)
+    shares = {status.cluster: status.share for status in history.monitor.status().clusters}
+    described = [
+        (c, shares[c], about.words) for c, about in history.monitor.describe_clusters().items() if c in shares
+    ]
+    return model | {"clusters": sorted(described, key=lambda row: -row[1])[: charts.MOST_MAP_ROWS]}
 
 
 def _left_out(report: ReplayReport) -> dict[str, list[str]]:
     """The names for each reason."""
     by_reason = defaultdict(list)
-    for name, reason in dict.fromkeys(report.left_out):
+    for name, reason in report.left_out.items():
         by_reason[reason].append(name)
     return by_reason
 

@@ -1,8 +1,7 @@
 """Gathers what the page shows while a file is replayed, in bounded memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from importlib.util import find_spec
 from itertools import count
 
@@ -52,9 +51,16 @@ def require_extra() -> None:
 
 
 class ReplayReport:
-    def __init__(self, names: Sequence[str], title: str, left_out: Sequence[tuple[str, str]] = ()) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        title: str,
+        left_out: Sequence[tuple[str, str]] = (),
+        counters: Mapping[str, str] | None = None,
+    ) -> None:
         require_extra()
-        self.names, self.title, self.left_out = tuple(names), title, tuple(left_out)
+        self.names, self.title, self.counters = tuple(names), title, counters or {}
+        self.left_out = dict(left_out)
         self.rows = self.models = self.chunks_tested = 0
         self.first: list[ModelHistory] = []  # drawn if too few models drift
         self.drifted: list[ModelHistory] = []  # the first few
@@ -67,25 +73,27 @@ class ReplayReport:
     def observe(self, effects: Effects) -> None:
         """Call after each batch, which should have about a chunk of rows for each model."""
         histories = [self._record(update) for update in effects.updates]
-        updated = {
-            (u.model.name, u.model.epoch): (h, u.model)
-            for h, u in zip(histories, effects.updates, strict=True)
+        if histories:
+            block = Block.of(effects, [history.number for history in histories], self.names)
+            self._recent.add(block, len(self._live))
+        monitors = {
+            history.number: u.model.monitor for history, u in zip(histories, effects.updates, strict=True)
         }
+        for history in {history.number: history for history in histories if history.followed}.values():
+            self._follow(history, block)
+        by_epoch = {(history.name, history.epoch): history for history in histories}
         for model_event in effects.events:
-            if model_event.event.status != "started" and (episode := self.episodes.get(_key(model_event))):
-                episode.end(_published(model_event))
-        if not histories:
-            return
-        block = Block.of(effects, [history.number for history in histories], self.names)
-        self._recent.add(block, len(self._live))
-        for history, model in updated.values():
-            if history.followed:
-                self._follow(history, model.monitor, block)
-        for model_event in effects.events:
-            if model_event.event.status == "started":
-                self._start_episode(*updated[model_event[:2]], model_event)
-            elif (episode := self.episodes.get(_key(model_event))) and not episode.ended:
-                episode.end(_published(model_event))  # it started in this batch too
+            if model_event.event.status != "started":
+                if episode := self.episodes.get(_key(model_event)):
+                    episode.end(_published(model_event))
+            # A key that has gone silent has no update.
+            elif known := by_epoch.get(model_event[:2]) or self._live.get(model_event.model):
+                self._start_episode(known, monitors.get(known.number), model_event)
+
+    def add_left_out(self, monitors: Iterable[Monitor]) -> None:
+        """The fields that the models themselves gave up on."""
+        for monitor in monitors:
+            self.left_out = dict(monitor.coverage().left_out) | self.left_out
 
     def drawn(self) -> list[ModelHistory]:
         return (self.drifted + [history for history in self.first if not history.has_drifted])[
@@ -119,41 +127,53 @@ class ReplayReport:
             self.first.append(history)
         return history
 
-    def _follow(self, history: ModelHistory, monitor: Monitor, block: Block) -> None:
+    def _follow(self, history: ModelHistory, block: Block) -> None:
         own = np.flatnonzero(block.models == history.number)
         for episode, selection in list(history.followed.items()):
             assert episode.trace
             episode.trace.add(block.rows(own, selection))
             if episode.ended:
                 first, last = episode.ended.window.first_seq, episode.ended.window.last_seq
-                if monitor.rows_seen > last + max(_ROWS_AFTER, (last - first) // 2):
+                if history.timeline.rows > last + max(_ROWS_AFTER, (last - first) // 2):
                     del history.followed[episode]
 
-    def _start_episode(self, history: ModelHistory, model: Model, model_event: ModelEvent) -> None:
+    def _start_episode(self, history: ModelHistory, monitor: Monitor | None, model_event: ModelEvent) -> None:
         episode, event = Episode(_published(model_event)), model_event.event
         history.timeline.record_start(event)
         is_drawn = self.summary.add(episode)
         if is_drawn or len(self.episodes) < MOST_EPISODES:
             self.episodes[_key(model_event)] = episode
-        if not history.has_drifted and len(self.drifted) < MOST_DRAWN_MODELS:
-            self.drifted.append(history)
-            if history.sample is None:
-                history.keep_for_drawing(model.monitor, len(self.names))
-                if history.sample is not None and (evidence := model.monitor.evidence(event)):
-                    history.sample.add(evidence.before)
-        history.has_drifted = True
-        if is_drawn:
-            self._gather(episode, event, history, model.monitor)
+        if monitor and not history.has_drifted:
+            history.has_drifted = True
+            if len(self.drifted) < MOST_DRAWN_MODELS:
+                self._draw_model(history, monitor, event)
+        if is_drawn and monitor:
+            self._gather(episode, event, history, monitor)
+        elif is_drawn:
+            self._trace(episode, history, Selection([], lambda _: {}))
+
+    def _draw_model(self, history: ModelHistory, monitor: Monitor, event: Event) -> None:
+        self.drifted.append(history)
+        if history.sample is None:
+            history.keep_for_drawing(monitor, len(self.names))
+            if history.sample is not None and self.names and (evidence := monitor.evidence(event)):
+                history.sample.add(evidence.before)
+
+    def _trace(self, episode: Episode, history: ModelHistory, selection: Selection) -> Trace:
+        episode.trace = Trace(
+            episode.started, self._recent.of_model(history.number, selection), self.counters
+        )
+        history.followed[episode] = selection
+        return episode.trace
 
     def _gather(self, episode: Episode, event: Event, history: ModelHistory, monitor: Monitor) -> None:
         started, evidence = episode.started, monitor.evidence(event)
         examples = {example: at for example in started.examples if (at := self._recent.find(example))}
-        selection = Selection(needed_fields(started), partial(_shown, monitor))
-        if started.kind == "appeared" and examples and evidence:
+        selection = Selection(needed_fields(started), monitor.shown_values)
+        if started.kind == "appeared" and examples and evidence and self.names:
             features = np.concatenate([block.values[place] for block, place in examples.values()])
             selection = selection._replace(new_group=NewGroup.of(features, evidence.before))
-        episode.trace = Trace(started, self._recent.of_model(history.number, selection))
-        history.followed[episode] = selection
+        trace = self._trace(episode, history, selection)
         watched = [one.name for one in monitor.coverage().fields]
         first = [name for name in selection.fields if name in watched]
         columns = selection._replace(fields=list(dict.fromkeys(first + watched))[:MOST_EXAMPLE_FIELDS])
@@ -162,10 +182,8 @@ class ReplayReport:
         )
         if evidence:
             episode.comparison = compare(event, evidence, monitor, self.names)
-
-
-def _shown(monitor: Monitor, name: str) -> dict[int, str]:
-    return {}
+            if trace.affected.is_everything:
+                episode.reference = {name: values.before for name, values in evidence.fields.items()}
 
 
 def _key(model_event: ModelEvent) -> tuple[str, int, int]:

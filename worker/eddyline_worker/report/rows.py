@@ -1,7 +1,7 @@
 """A model's rows as the pages show them, and which of them an episode is about."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,6 +40,15 @@ class Rows(NamedTuple):
         return type(self)(
             self.seqs[chosen], self.times[chosen], self.clusters[chosen], self.distances[chosen], fields
         )
+
+    def with_rates(self, counters: Mapping[str, str]) -> Self:
+        """Each counter as its rise per second or per row, which is what its events are about."""
+        rows = self.take(np.argsort(self.seqs))
+        for name in counters.keys() & rows.fields.keys():
+            steps = np.diff(rows.times if counters[name] == "second" else rows.seqs * 1.0, prepend=np.nan)
+            rises = np.diff(rows.fields[name].values, prepend=np.nan)
+            rows.fields[name] = FieldValues(rises / np.where((steps > 0) & (rises >= 0), steps, np.nan))
+        return rows
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> Self:
@@ -104,12 +113,7 @@ class Affected(NamedTuple):
     def of(cls, event: PublishedEvent, rows: Rows) -> Self:
         """`rows` lead up to the event."""
         name, _, text = (event.segment or "").partition(" = ")
-        # A cluster's description can read the same way, but the event then names the cluster.
-        if (
-            event.cluster is None
-            and name in rows.fields
-            and (rows.fields[name].values == code_of(text)).any()
-        ):
+        if name in rows.fields and (rows.fields[name].values == code_of(text)).any():
             return cls(segment=(name, code_of(text)))
         is_earlier = rows.seqs < event.window.first_seq
         if event.kind == "appeared":
@@ -127,6 +131,10 @@ class Affected(NamedTuple):
         if event.kind not in _MOVING_KINDS or not is_earlier.any():
             return cls(clusters=clusters)
         return cls(clusters=clusters, last_known_cluster=int(rows.clusters[is_earlier].max()))
+
+    @property
+    def is_everything(self) -> bool:
+        return not (self.segment or self.clusters) and self.radius is None
 
     def among(self, rows: Rows) -> Mask:
         if self.segment:

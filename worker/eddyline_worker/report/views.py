@@ -11,6 +11,7 @@ from eddyline.monitor import Event, Evidence, Monitor
 MOST_POINTS = 1500
 NAMED_AXES_WIDTH = 64  # past this, as in an embedding, no single feature shows much
 FARTHEST = 1e150  # so that squares stay finite
+_GEOMETRIC_KINDS = ("shifted", "spread", "share", "appeared", "vanished", "stuck", "out_of_range", "changed")
 
 
 class View(NamedTuple):
@@ -48,8 +49,10 @@ class Comparison(NamedTuple):
 
 
 def compare(event: Event, evidence: Evidence, monitor: Monitor, names: Sequence[str]) -> Comparison | None:
-    """None where a picture would show nothing, as for missing values."""
-    if event.kind == "missing" or not (len(evidence.before) and len(evidence.after)):
+    """None unless the event is about where a cluster's rows, or all of them, lie among the features."""
+    is_geometric = event.kind in _GEOMETRIC_KINDS and {f["name"] for f in event.features} <= set(names)
+    is_segment = event.segment and event.cluster is None and event.kind != "appeared"
+    if is_segment or not (is_geometric and names and len(evidence.before) and len(evidence.after)):
         return None
     before = evidence.before[:: -(-len(evidence.before) // MOST_POINTS)]
     latest = slice(-MOST_POINTS, None)
