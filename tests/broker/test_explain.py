@@ -81,4 +81,5 @@ def test_a_segment_is_explained_and_its_model_described(trial, eddyline, tmp_pat
     columns = next(line for line in details.splitlines() if "what sets it apart" in line)
     assert columns.index("weight_kg") < columns.index("wait_minutes")
     for cluster in json.loads(eddyline("inspect", trial.topic, "--json")[1])["clusters"]:
-        assert 0.48 < cluster["spread"]["member"] <= 0.5
+        ones = cluster["centre"]["member"]
+        assert cluster["spread"]["member"] == pytest.approx(np.sqrt(ones * (1 - ones)))

@@ -17,9 +17,11 @@ from testkit.trial import wait_for
 from tests.deploy.stack import DASHBOARDS, DEPLOY, get, instant, local_stack, queries, running
 
 
-def watch_the_feeders_faults(prometheus, workers):
+def watch_the_feeders_faults(prometheus, workers, but=()):
     """Until every dashboard query has given data, and the latest fault has been found."""
-    silent = {query: title for dashboard in DASHBOARDS for title, query in queries(dashboard)}
+    silent = {
+        query: title for dashboard in DASHBOARDS for title, query in queries(dashboard) if title not in but
+    }
 
     def all_seen():
         time.sleep(0.5)
@@ -28,7 +30,7 @@ def watch_the_feeders_faults(prometheus, workers):
         return not silent and instant(prometheus, 'eddyline_field_episodes{field="wait_minutes"}')
 
     wait_for(all_seen, silent.values(), seconds=240)
-    assert instant(prometheus, "sum(up)")[0]["value"][1] == str(workers + 1)  # and the notifier
+    wait_for(lambda: instant(prometheus, f"sum(up) == {workers + 1}"), "each worker and the notifier", 20)
     alerts = {sample["metric"]["alertname"] for sample in instant(prometheus, 'ALERTS{alertstate="firing"}')}
     assert alerts <= {"EddylineClusterDrifting", "EddylineDriftStarted"}
 
@@ -47,17 +49,19 @@ def test_the_stack_as_processes(tmp_path):
         watch_the_feeders_faults(stack.prometheus, workers=2)
 
         with (tmp_path / "events").open("w") as output, running(example, stdout=output):
-            wait_for(lambda: "where app = kiosk" in (tmp_path / "events").read_text(), "the example's output")
+            wait_for(lambda: "where app = web" in (tmp_path / "events").read_text(), "the example's output")
         assert re.search(
             r"features episode \d started: .app has a new value", (tmp_path / "events").read_text()
         )
 
         # Both the notifier and Prometheus have told Alertmanager, but people hear of the drift once.
         wait_for(
-            lambda: stack.alertmanager.receiver.got("/slack", "where app = kiosk"), "the notification", 20
+            lambda: stack.alertmanager.receiver.got("/slack", "wait_minutes rose"), "the notification", 20
+        )
+        wait_for(
+            lambda: stack.alertmanager.firing(alertname="EddylineDriftStarted"), "Prometheus's alert", 20
         )
         alerts = json.loads(get(stack.alertmanager.port, "/api/v2/alerts"))
-        assert "EddylineDriftStarted" in {alert["labels"]["alertname"] for alert in alerts}
         notifications = stack.alertmanager.receiver.got("/webhook")
         assert {body["commonLabels"]["alertname"] for body in notifications} == {"EddylineDrift"}
         alerts += notifications[0]["alerts"]
@@ -102,7 +106,8 @@ def test_the_stack_in_docker():
 
     try:
         compose("up", "--build", "--detach", "--scale", "worker=3")
-        watch_the_feeders_faults(ports["PROMETHEUS_PORT"], workers=3)
+        # The first episodes may come before the first scrape.
+        watch_the_feeders_faults(ports["PROMETHEUS_PORT"], workers=3, but=("Drift started", "Drift ended"))
         assert compose("ps", "--format", "{{.Health}}", "worker").split() == ["healthy"] * 3
         assert {board["uid"] for board in grafana("/api/search")} == {"eddyline-drift", "eddyline-worker"}
         assert grafana("/api/datasources/proxy/uid/prometheus/api/v1/labels")["status"] == "success"

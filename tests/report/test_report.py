@@ -140,7 +140,8 @@ def test_categories_are_drawn_but_rare_values_and_left_out_fields_are_not(tmp_pa
     )
     html = replayed(frame, tmp_path)
     drawn, text = pictures(html), " ".join(Page(html).text.split())
-    assert "secret" not in text + " ".join(drawn) and " other " in text
+    assert "secret" not in text + " ".join(drawn)
+    assert text.partition("Example rows")[2].count(" other ") >= 5
     assert "Why they are not watched email" in text and "What sets it apart" in text
     assert any({"iphone", "ios", "before", "during"} <= set(picture.split()) for picture in drawn)
     assert ("Affected rows: app = kiosk" in text) == ("principal component" in drawn[-1]) == has_numbers
@@ -231,7 +232,7 @@ class Page(HTMLParser):
         self.attributes += attributes
 
     def handle_data(self, data):
-        self.text += data
+        self.text += f"{data} "
 
 
 def test_hostile_names_stay_text_in_a_browser(tmp_path):
