@@ -11,6 +11,7 @@ from eddyline.monitor.detect import guards, signals
 from eddyline.monitor.detect.alarms import threshold
 from eddyline.monitor.detect.clusters import ClusterTests
 from eddyline.monitor.detect.comparison import gaps
+from eddyline.monitor.detect.excesses import EXTREME_MARGIN
 from eddyline.monitor.detect.fields import FieldTests
 from eddyline.monitor.detect.windows import LONGEST
 from eddyline.monitor.model import Model
@@ -85,7 +86,7 @@ def _field(schema: Schema, j: int, in_clusters: bool, tests: FieldTests) -> Fiel
     guard, history = tests.guards.fields[j], tests.history.fields[j]
     limits = np.maximum(
         history["extreme"][[signals.STEP, signals.LEVEL]].max(axis=1),
-        signals.EXTREME_MARGIN * math.sqrt(history["noise"]),
+        EXTREME_MARGIN * math.sqrt(history["noise"]),
     )
     step = float(limits.min())
     if guard["values"] < guards.MIN_VALUES:

@@ -1,4 +1,4 @@
-"""What a monitor holds once it has seen a row, and what it does at the end of a tick or a chunk."""
+"""What a monitor holds once it has seen a row, and how rows pass through it."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from eddyline.arrays import Floats, Mask
+from eddyline.arrays import Floats
 from eddyline.cae import Assignments, Clusterer
 from eddyline.compiled import Records
 from eddyline.icd3.scaling import LARGEST, SMALLEST
@@ -14,24 +14,19 @@ from eddyline.monitor import imputation
 from eddyline.monitor.checks import check_model
 from eddyline.monitor.clock import CLOCK, NOW, SECONDS, new_clock, read_clock
 from eddyline.monitor.counters import Counters
-from eddyline.monitor.detect.alarms import Alarm, Chunk, threshold
 from eddyline.monitor.detect.detectors import ConceptTests, Detectors
 from eddyline.monitor.detect.fields import FieldTests, Scanned
-from eddyline.monitor.detect.groups import Groups, Plan
-from eddyline.monitor.detect.segments import SegmentTests
-from eddyline.monitor.detect.wandering import SLOW_CHUNK_SECONDS
 from eddyline.monitor.encoding import encode
-from eddyline.monitor.episodes.tracker import Moment, Tracker
-from eddyline.monitor.events import Status
-from eddyline.monitor.explain import Stream, moved_every_row
+from eddyline.monitor.episodes.tracker import Tracker
+from eddyline.monitor.field_changes import add_field, groups_of, list_values, regroup
 from eddyline.monitor.recent import Recent, Rows
 from eddyline.monitor.relearning import Relearning
-from eddyline.monitor.schema import CATEGORY, Declared, Schema
+from eddyline.monitor.review import review
+from eddyline.monitor.schema import Declared, Schema
 from eddyline.monitor.settings import Policy, Settings
-from eddyline.monitor.vocabulary import HALF_LIFE, Vocabulary
-from eddyline.non_features import why_not_a_measurement
+from eddyline.monitor.vocabulary import Vocabulary
 from eddyline.storage import MAX_COUNT, Array, Bounds, Count, Json, Size
-from eddyline.table import Column, Table
+from eddyline.table import Table
 
 _NO_IDS = np.zeros(0)
 
@@ -99,7 +94,7 @@ class Model:
     def check_loaded(self) -> None:
         check_model(self)
         if self.detectors and self.detectors.segments:
-            self.detectors.segments.restore(self._groups())
+            self.detectors.segments.restore(groups_of(self))
 
     def update(self, arrivals: Arrivals, policy: Policy, declared: Declared) -> list[Assignments]:
         """Label and learn the rows. A field joins the model at the row of its first value."""
@@ -109,7 +104,7 @@ class Model:
         parts, start = [], 0
         for row, column in newcomers:
             parts += self._update(arrivals.part(start, row), policy) if row > start else []
-            self._add_field(column, declared)
+            add_field(self, column, declared)
             start = row
         return parts + self._update(arrivals.part(start, len(arrivals.readings)), policy)
 
@@ -117,7 +112,7 @@ class Model:
         """The rows have no seqs, and are not among the recent ones."""
         live, self.recent = self.recent, Recent.empty(self.width, len(arrivals.readings))
         for _, column in self.schema.newcomers(arrivals.table.others):
-            self._add_field(column, declared)
+            add_field(self, column, declared)
             live.add_field()
         self.learn_at = MAX_COUNT
         self.units = (
@@ -138,43 +133,6 @@ class Model:
         """The latest rows, labelled as they would be now."""
         rows = self.recent.latest(count)
         return rows._replace(labels=self.clusterer.predict(rows.values))
-
-    def end_all(self, status: Status, policy: Policy) -> None:
-        self.tracker.end_silence(status, self.recent)
-        for episode in list(self.tracker.open):
-            self.tracker.end(episode, status, self._moment(policy))
-        self.after_episodes()
-
-    def leave_out(self, fields: list[int], why: str) -> None:
-        self.schema.leave_out(fields, why)
-        for value in self.vocabulary.values:
-            value.text = "" if value.field in fields else value.text
-        if self.detectors and self.detectors.fields:
-            self.detectors.fields.leave_out(fields)
-            self.regroup()
-
-    def regroup(self, new_concepts: bool = False) -> None:
-        """Bring the segment tests into line with the fields, the vocabulary and the concepts."""
-        detectors = self.detectors
-        if detectors and detectors.segments:
-            detectors.segments.regroup(self._groups(), new_concepts)
-        elif detectors and detectors.fields and (self.schema.others or detectors.concepts.awaited.any()):
-            detectors.segments = SegmentTests.empty(self._groups())
-
-    def _groups(self) -> Groups:
-        assert self.detectors
-        return Groups(self.schema, self.vocabulary, len(self.detectors.concepts.reference.counts))
-
-    def _add_field(self, column: Column, declared: Declared) -> None:
-        if not self.schema.add(column, self.recent.seen, declared):
-            return
-        j = len(self.schema.names) - 1
-        self.recent.add_field()
-        if self.schema.roles[j] == CATEGORY:
-            self.vocabulary.add_field(j)
-        if self.detectors and self.detectors.fields:
-            self.detectors.fields.add_field(self.schema.roles[j], self.schema.is_news(j, declared))
-            self.regroup()
 
     def _update(self, arrivals: Arrivals, policy: Policy) -> list[Assignments]:
         """Stops wherever a detector, the tracker or the vocabulary has something to do."""
@@ -204,34 +162,15 @@ class Model:
             self.seconds = recent.append(
                 part, filled, beside[start:stop], parts[-1][0], readings[start:stop], self.seconds
             )
-            new_values = self._list_values(others.texts, policy) if counted == stop else []
+            new_values = list_values(self, others.texts, policy) if counted == stop else []
             if self.detectors:
                 self.refs.extend([None] * len(part) if refs is None else refs[start:stop])
                 if attention or new_values or stop == due:
-                    self._review(attention, new_values, stop == due, policy)
+                    review(self, attention, new_values, stop == due, policy)
             elif stop == due:
                 self._learn(self.latest(self.settings.reference_size), policy)
             start = stop
         return parts
-
-    def _list_values(self, texts: dict[int, str], policy: Policy) -> list[Alarm]:
-        alarms = []
-        for j, code in self.vocabulary.take_due():
-            segments, rows = (
-                self.detectors.segments if self.detectors else None,
-                self.recent.latest(HALF_LIFE),
-            )
-            busy = segments.busy_slots() if segments else set()
-            if (slot := self.vocabulary.admit(j, code, texts.get(code), rows.raw_column(j), busy)) is None:
-                continue
-            self.listed[code] = texts[code]
-            if segments:
-                self.regroup()
-                limit = threshold(
-                    policy.false_event_rate, self.settings.chunk_size, self.last_seconds or math.inf
-                )
-                alarms += segments.admit(slot, rows, limit + math.log(len(self.vocabulary.values)))
-        return alarms
 
     def _learn(self, rows: Rows, policy: Policy, ordered: bool = True) -> None:
         """Make the first detectors, from rows that are taken as normal."""
@@ -251,7 +190,7 @@ class Model:
         self.detectors.fields = learn_fields(
             np.hstack([rows.raw, rows.others]), rows.times, ordered, self, policy
         )
-        self.regroup()
+        regroup(self)
         if self.detectors.segments:
             self.detectors.segments.learn(rows, concepts.place(rows.values).members, size, ordered)
 
@@ -272,93 +211,9 @@ class Model:
         is_due = timed & (np.cumsum(np.append(self.seconds, ahead[:, SECONDS]))[1:] >= limit)
         return int(is_due.argmax()) + 1 if is_due.any() else room
 
-    def _review(self, attention: bool, new_values: list[Alarm], chunk_closed: bool, policy: Policy) -> None:
-        assert self.detectors
-        fields = self.detectors.fields
-        on_fields = fields.take_alarms(self.recent.seen) if fields and attention else []
-        on_chunk = self._test_chunk(policy) if chunk_closed else []
-        if on_fields or new_values or on_chunk or self.tracker.open:
-            moment = self._moment(policy)
-            self.tracker.review(_in_order(on_fields + new_values + on_chunk, moment.stream), moment)
-            if self.detectors.concepts.paper and chunk_closed and self.tracker.open and not policy.pinned:
-                self.end_all("adopted", policy)
-            self.after_episodes()
-            for j in (alarm.fields[0] for alarm in on_fields if alarm.test == "new_field"):
-                self._judge_new_field(j)
-        if chunk_closed:
-            self.refs.clear()
-            self.relearning.review(self, policy)
-
-    def _judge_new_field(self, j: int) -> None:
-        """Its values now show whether it is a measurement."""
-        values = self.recent.rows(0).raw_column(j)
-        values = values[~np.isnan(values)]
-        if (
-            self.schema.is_number[j]
-            and len(values)
-            and (why := why_not_a_measurement(self.schema.names[j], values))
-        ):
-            self.leave_out([j], why)
-
-    def _test_chunk(self, policy: Policy) -> list[Alarm]:
-        assert self.detectors
-        concepts, fields, segments = self.detectors.concepts, self.detectors.fields, self.detectors.segments
-        in_episodes: Mask = np.zeros(len(concepts.reference.counts), np.bool_)
-        for episode in self.tracker.open:
-            in_episodes[slice(None) if episode.concepts is None else episode.concepts] = True
-        limit = threshold(policy.false_event_rate, len(self.refs), self.seconds)
-        chunk = Chunk(self.recent.latest(len(self.refs)), self.seconds, limit, policy.pinned, in_episodes)
-        self.chunks_tested, self.last_seconds, self.seconds = self.chunks_tested + 1, self.seconds, 0.0
-        if fields:
-            fields.pin(policy.pinned)
-        alarms = (
-            concepts.test(chunk, self.recent, self.settings) if self.schema.features or not fields else []
-        )
-        if segments and fields:
-            awaited = np.zeros(len(fields.held), np.bool_)
-            awaited[: self.width] = concepts.awaited
-            plan = Plan(fields.held, awaited, in_episodes, chunk.seconds < SLOW_CHUNK_SECONDS)
-            alarms += segments.test(chunk, concepts.members_of(chunk), plan)
-        return alarms
-
-    def after_episodes(self) -> None:
-        for episode, ending in self.tracker.endings:
-            self.relearning.note(episode, ending)
-        self.tracker.endings.clear()
-        if self.detectors and self.detectors.fields:
-            self.detectors.fields.hold([j for episode in self.tracker.open for j in episode.sizes])
-
-    def _moment(self, policy: Policy) -> Moment:
-        assert self.detectors
-        detectors, blamed = self.detectors, np.zeros(len(self.schema.names), np.bool_)
-        tests = detectors.concepts, detectors.fields, detectors.segments
-        stream = Stream(self.recent, *tests, self.schema, self.vocabulary, self.clusterer.current_id, blamed)
-        age, clusters = detectors.fields.age if detectors.fields else 0.0, detectors.concepts.clusters
-        is_short = bool(clusters and clusters.baseline.rows < 2 * self.settings.reference_size)
-        quick = self.last_seconds < SLOW_CHUNK_SECONDS
-        return Moment(
-            stream,
-            detectors,
-            policy,
-            self.refs,
-            age,
-            self.settings.chunk_size,
-            quick,
-            is_short and not policy.pinned,
-        )
-
 
 def learn_fields(values: Floats, times: Floats, ordered: bool, model: Model, policy: Policy) -> FieldTests:
     rows = Scanned(values, _NO_IDS, read_clock(new_clock(), times, len(values)))
     fields = FieldTests.learn(rows, model.schema.roles, model.width, ordered, model.settings.chunk_size)
     fields.refresh(policy.false_event_rate)
     return fields
-
-
-def _in_order(alarms: list[Alarm], stream: Stream) -> list[Alarm]:
-    """The first alarm of an incident words its event, so the most exact account goes first."""
-    history = [alarm for alarm in alarms if alarm.source == "history"]
-    has_rival = any(alarm.source in ("clusters", "directions") for alarm in alarms)
-    is_diluted = history and has_rival and not moved_every_row(history[0], stream)
-    ranks = {"guards": 0, "repeats": 2, "history": 5 if is_diluted else 3, "segments": 6, "volume": 7}
-    return sorted(alarms, key=lambda alarm: 1 if alarm.test == "new_value" else ranks.get(alarm.source, 4))

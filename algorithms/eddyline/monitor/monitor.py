@@ -18,7 +18,9 @@ from eddyline.monitor.counters import Counters
 from eddyline.monitor.coverage import Coverage, coverage_of
 from eddyline.monitor.descriptions import ClusterDescription, current_labels, describe
 from eddyline.monitor.events import Event, Evidence
+from eddyline.monitor.field_changes import leave_out
 from eddyline.monitor.model import Arrivals, Model
+from eddyline.monitor.review import end_all
 from eddyline.monitor.schema import Declared
 from eddyline.monitor.settings import Policy, Settings, as_duration, positive
 from eddyline.monitor.status import Status, status_of
@@ -222,7 +224,7 @@ class Monitor:
             return False
         others = enumerate(model.schema.others, model.width)
         if fields := [j for j, other in others if other.name in names and not other.left_out]:
-            model.leave_out(fields, why)
+            leave_out(model, fields, why)
             self._commands += 1
         return bool(fields)
 
@@ -293,5 +295,5 @@ class Monitor:
     def _end_all(self, status: Any) -> list[Event]:
         if not self._model:
             return []
-        self._model.end_all(status, self._policy)
+        end_all(self._model, status, self._policy)
         return self._model.tracker.take_events()

@@ -7,6 +7,7 @@ from eddyline.monitor.detect import guards
 from eddyline.monitor.detect.alarms import Ending
 from eddyline.monitor.detect.detectors import MOSTLY_MISSING, ConceptTests
 from eddyline.monitor.episodes.episode import Episode
+from eddyline.monitor.field_changes import regroup
 from eddyline.monitor.settings import Policy
 from eddyline.storage import Count
 
@@ -80,4 +81,4 @@ class Relearning:
         model.detectors.concepts = tests
         for episode in model.tracker.open:
             episode.forget_concept_alarms()
-        model.regroup(new_concepts=True)
+        regroup(model, new_concepts=True)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from eddyline.monitor.field_changes import regroup
 from eddyline.monitor.model import Model, learn_fields
+from eddyline.monitor.review import after_episodes
 from eddyline.monitor.settings import Policy
 
 
@@ -18,5 +20,5 @@ def finish_upgrade(model: Model, policy: Policy) -> None:
     detectors.fields.repeats.guards["learning"] = model.settings.reference_size
     held = [key for episode in model.tracker.open for source, key in episode.holding if source == "guards"]
     detectors.fields.guards.resume(held)
-    model.after_episodes()
-    model.regroup()
+    after_episodes(model)
+    regroup(model)

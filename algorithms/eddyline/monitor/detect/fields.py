@@ -9,7 +9,7 @@ import numpy as np
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.compiled import Records, kernel
 from eddyline.monitor import clock, ticks
-from eddyline.monitor.detect import guards, repeats, signals, volume
+from eddyline.monitor.detect import excesses, extremes, guards, repeats, signals, volume
 from eddyline.monitor.detect.alarms import Alarm, threshold
 from eddyline.monitor.detect.guards import Guards
 from eddyline.monitor.detect.history import History, is_block_due
@@ -199,8 +199,8 @@ def _scan(
             changed |= repeats.guard_repeats(repeat_guards[k], tick.rows, tick.rows_seen, limit < math.inf)
         signals.update_signals(history, summary, tick, scratch)
         if limit < math.inf:
-            changed |= signals.judge_fields(history, summary, tick)
-        signals.learn_fields(history, summary, tick)
+            changed |= excesses.judge_fields(history, summary, tick)
+        extremes.learn_fields(history, summary, tick)
         ticks.open_tick(summary, tick)
         reasons = ATTENTION * (changed or tick.age >= wake_at) + BLOCK_DUE * is_block_due(history.totals[0])
         if reasons:

@@ -1,6 +1,7 @@
 """History tests: has a field ever moved like this, or been here, at this time of day?
 
-`signals.py` has what is done at each tick. This is the upkeep between ticks, and the alarms.
+`signals.py`, `excesses.py` and `extremes.py` have what is done at each tick. This is the upkeep between
+ticks, and the alarms.
 """
 
 import math
@@ -16,6 +17,7 @@ from eddyline.monitor.clock import DAY
 from eddyline.monitor.detect import limits
 from eddyline.monitor.detect import signals as s
 from eddyline.monitor.detect.alarms import Alarm, Ending, Test, threshold
+from eddyline.monitor.detect.excesses import POOLED_TICKS
 from eddyline.monitor.detect.limits import NEVER
 from eddyline.monitor.ticks import CALM_TICKS, ROWS_PER_PACE
 from eddyline.storage import Array, require
@@ -190,7 +192,7 @@ class History:
         field, rows = self.fields[j], max(float(self.totals["rows_per_tick"][0]), 1.0)
         # A tick of many rows counts as several, so a span of such ticks is never under two of them.
         rows_per_span = max(rows * 2 / CALM_TICKS, min(rows, ROWS_PER_PACE))
-        recently = CALM_TICKS / 2 if field["excess"] > GROSS_EXCESS else s.POOLED_TICKS
+        recently = CALM_TICKS / 2 if field["excess"] > GROSS_EXCESS else POOLED_TICKS
         return Alarm(
             "history",
             j,

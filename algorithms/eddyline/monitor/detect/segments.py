@@ -9,26 +9,17 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Mask
-from eddyline.icd3.significance import rate_test
-from eddyline.monitor.clock import WEEK
 from eddyline.monitor.detect import cells as c
 from eddyline.monitor.detect.alarms import SUSPICIOUS, Alarm, Cell, Chunk, Ending
 from eddyline.monitor.detect.clusters import TAIL_MARGIN
 from eddyline.monitor.detect.groups import INDEPENDENT, MEASURES, Groups, Measure, Plan, Tables
+from eddyline.monitor.detect.new_values import Turnover, find_arrival
 from eddyline.monitor.detect.ranges import allowed_growth, share_kept
 from eddyline.monitor.detect.wandering import SLOW_CHUNK_SECONDS
-from eddyline.monitor.recent import Rows, from_onset
+from eddyline.monitor.recent import Rows
 from eddyline.monitor.vocabulary import MIN_ROWS
 from eddyline.storage import MAX_COUNT, Array, Bounds, Count, require
 
-# A value that arrives in fewer of the rows than this is listed with no alarm.
-MIN_NEW_SHARE = 0.01
-# A value's onset is where its share passes this much of its share since it first came.
-ONSET_SHARE = 0.5
-# A category that has had new values more often than this, lately, is like a batch number or a date. Its mix
-# is not tested until that stops.
-MAX_TURNOVER, TURNOVER_HALF_LIFE, TOGETHER_ROWS = 2.5, 2 * WEEK, 100
-COUNT, LATEST = range(2)
 # Each field's serial correlation is a mean over about this many chunks.
 CORRELATION_CHUNKS = 16
 # An adopted mean that has moved farther than this many standard deviations is learned anew.
@@ -43,8 +34,7 @@ class SegmentTests:
 
     tables: dict[Measure, _TABLE]
     independence: Annotated[Floats, Array(None, low=0, high=2, nan=True)]  # see `Groups.independence`
-    # By measure: how often new values have come lately, and the seq at which the latest did.
-    turnover: Annotated[Floats, Array(None, 2, low=0, high=MAX_COUNT)]
+    turnover: Turnover
     age: Annotated[float, Bounds(0, MAX_COUNT)] = 0.0
     skip_before: Count = 0  # earlier rows were in an episode that has ended
     keys_used: Count = 0
@@ -57,14 +47,14 @@ class SegmentTests:
     @classmethod
     def empty(cls, groups: Groups) -> Self:
         tables = {measure: np.zeros((*shape, c.STATISTICS)) for measure, shape in groups.shapes().items()}
-        self = cls(tables, np.full(len(groups.roles), np.nan), np.zeros((len(groups.roles), 2)))
+        self = cls(tables, np.full(len(groups.roles), np.nan), Turnover({}, {}))
         self.groups = groups
         return self
 
     def restore(self, groups: Groups) -> None:
         shapes = {measure: table.shape[:2] for measure, table in self.tables.items()}
         require(
-            shapes == groups.shapes() and len(self.independence) == len(self.turnover) == len(groups.roles),
+            shapes == groups.shapes() and len(self.independence) == len(groups.roles),
             "bad segments",
         )
         self.groups = groups
@@ -107,13 +97,12 @@ class SegmentTests:
             )
         spare = len(groups.roles) - len(self.independence)
         self.independence = np.pad(self.independence, (0, spare), constant_values=np.nan)
-        self.turnover = np.pad(self.turnover, ((0, spare), (0, 0)))
 
     def test(self, chunk: Chunk, concepts: Ints, plan: Plan) -> list[Alarm]:
         rows = chunk.rows.since(self.skip_before)
         growth, kept = allowed_growth(self.age, chunk), share_kept(self.age, chunk)
         self.age, self.is_quick = self.age + chunk.seconds, plan.is_quick
-        self.turnover[:, COUNT] *= 0.5 ** (chunk.seconds / TURNOVER_HALF_LIFE)
+        self.turnover.fade(chunk.seconds)
         for table in self.tables.values() if kept < 1 else ():
             table[..., c.BELOW : c.ABOVE + 1] *= kept
         if 2 * len(rows.values) < len(chunk.rows.values):
@@ -151,44 +140,27 @@ class SegmentTests:
         for measure in ("mean", "nulls"):
             self.tables[measure][groups.first_slot + slot] = 0
         rare = int(np.argmax(groups.slot_measures == groups.slot_measures[slot]))
-        of, unlisted = mix[0, rare, [c.ROWS, c.MEAN]]
-        time = max(mix[0, rare, c.SCATTER], self._times()[groups.slot_measures[slot]])
-        codes = rows.raw_column(value.field)
-        is_hit, present = codes == value.code, ~np.isnan(codes)
-        count = _rows_since_onset(rows, is_hit, present)
-        hits, since = float(is_hit[-count:].sum()), float(present[-count:].sum())
-        earlier, before = float(is_hit[:-count].sum()), float(present[:-count].sum())
-        # It was no commoner than it was in the earlier rows, nor than all the rare values together.
-        found = max(
-            rate_test(hits, since, earlier, before, time, 1e9, 0.0),
-            rate_test(hits, since, min(max(unlisted, 0), 1) * of, of, time, 1e9, 0.0),
-        )
-        usual, first_seq = earlier / max(before, 1), rows.first_seq + len(codes) - count
-        is_news = found > threshold and hits >= max(MIN_NEW_SHARE, 10 * usual) * since
+        of, unlisted, scatter = mix[0, rare, [c.ROWS, c.MEAN, c.SCATTER]]
+        column = int(groups.slot_measures[slot])
+        arrival = find_arrival(rows, value, unlisted, of, max(scatter, self._times()[column]))
+        is_news = arrival.is_abrupt and arrival.neg_log_p > threshold
         # Its rows have counted as rare so far, and will not from now on.
         mix[mix[:, rare, c.KEY] == 0, rare, c.STRETCH_ROWS if is_news else 0 :] = 0
-        if not is_news or self._turns_over(groups.slot_measures[slot], first_seq, first_seq + count):
+        if not (is_news and self.turnover.count(column, arrival)):
             return []
         cell = mix[0, slot]
-        cell[[c.ROWS, c.MEAN, c.STRETCH_ROWS, c.STRETCH_SUM]] = (
-            max(of, before),
-            usual,
-            since,
-            hits - usual * since,
+        cell[c.ROWS], cell[c.MEAN], cell[c.STRETCH_START] = (
+            max(of, c.MIN_ROWS),
+            arrival.before,
+            arrival.first_seq,
         )
-        cell[c.STRETCH_START] = first_seq
-        alarm = self._alarm("mix", 0, slot, found)
-        cell[c.KEY], alarm.test = alarm.key, "mix" if earlier else "new_value"
+        cell[c.STRETCH_ROWS], cell[c.STRETCH_SUM] = (
+            arrival.rows,
+            arrival.rows * (arrival.after - arrival.before),
+        )
+        alarm = self._alarm("mix", 0, slot, arrival.neg_log_p)
+        cell[c.KEY], alarm.test = alarm.key, "mix" if arrival.before else "new_value"
         return [alarm]
-
-    def _turns_over(self, measure: int, first_seq: int, next_seq: int) -> bool:
-        """Count a new value. Those that arrive together count once."""
-        turnover = self.turnover[measure]
-        was_rolling = bool(turnover[COUNT] > MAX_TURNOVER)
-        if first_seq > turnover[LATEST] + TOGETHER_ROWS or not turnover[COUNT]:
-            turnover[COUNT] += 1
-        turnover[LATEST] = next_seq
-        return was_rolling
 
     def baseline(self, slot: int | None, j: int) -> Floats:
         """The cell of a field's mean, in a segment or else in the whole stream."""
@@ -305,7 +277,10 @@ class SegmentTests:
         )
 
     def _masks_for(self, plan: Plan) -> dict[Measure, tuple[Mask, Mask]]:
-        is_independent, turns_over = self.independence > INDEPENDENT, self.turnover[:, COUNT] > MAX_TURNOVER
+        is_independent, turns_over = (
+            self.independence > INDEPENDENT,
+            self.turnover.is_high(len(self.independence)),
+        )
         key = np.concatenate(
             [plan.held, plan.awaited, plan.in_episodes, [plan.is_quick], is_independent, turns_over]
         ).tobytes()
@@ -342,10 +317,3 @@ def _without_wild_values(values: Floats) -> Floats:
     cut, columns = present // 1000, np.arange(values.shape[1])
     tame: Floats = np.clip(values, ordered[cut, columns], ordered[present - 1 - cut, columns])
     return tame
-
-
-def _rows_since_onset(rows: Rows, is_hit: Mask, present: Mask) -> int:
-    """Since the value's first row, unless it had been there for much longer at a lower rate."""
-    since_first = len(is_hit) - int(is_hit.argmax())
-    count = len(from_onset(rows, is_hit - present * ONSET_SHARE * is_hit[-since_first:].mean()).labels)
-    return since_first if since_first < 2 * count else count
