@@ -313,3 +313,12 @@ def test_a_field_can_be_left_out_later():
     monitor = Monitor.from_bytes(monitor.to_bytes())
     assert monitor.update(LOG[5000:].drop(columns=["region", "score"])).events == []
     assert b"north" not in monitor.to_bytes()
+
+
+def test_rhythms_of_a_fast_stream_are_followed_in_every_group():
+    times = MONDAY + np.arange(2 * DAY) / 1.0
+    frame, _ = request_log(len(times))
+    wave, chance = np.sin(2 * np.pi * times / DAY), np.random.default_rng(1).random(len(times))
+    frame["region"] = frame.region.mask(chance < 0.25 + 0.2 * wave, "east")
+    frame["score"] += 0.06 * wave
+    assert events_of(frame, times) == []

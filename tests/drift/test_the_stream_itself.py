@@ -114,7 +114,7 @@ def test_a_key_that_goes_silent_is_reported_once(machines, largest):
         (event["model"], event["kind"], event["status"], event["window"]["last_seq"]) for event in rig.events
     ]
     assert told == [
-        ("t/key/m1", "silent", *end) for end in (("started", 99), ("reverted", 99), ("started", 280))
+        ("t/key/m1", "silent", *end) for end in (("started", 99), ("reverted", 100), ("started", 280))
     ]
     assert rig.models.by_name["t/key/m1"].monitor.status().open_episodes
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from eddyline import Monitor, SnapshotError, storage, streams
+from eddyline.table import Column, Others, Table, encode_categories
 
 ODD_VALUES = [
     None,
@@ -50,14 +51,22 @@ def damaged(value, rng):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(("variant", "width"), [("default", 3), ("default", 40), ("paper", 2)])
+@pytest.mark.parametrize(
+    ("variant", "width"), [("default", 3), ("default", 40), ("paper", 2), ("default", 2)]
+)
 def test_fuzzed_snapshots(variant, width, rounds=500):
     source = streams.blobs([2, 1], width).shifting(1, by=5)
     X, _ = streams.stream(source, 1700, streams.sudden(1100, 300))
     X[1150::9, 0] = np.nan
+    X = Table(X, Others.none(len(X)))
+    if (variant, width) == ("default", 2):  # with a category and a watched number
+        rng, texts = np.random.default_rng(1), {}
+        modes = encode_categories([*rng.choice(["a", "b"], 1150), *rng.choice(["a", "c"], 550)], texts)
+        columns = Column("mode", "category"), Column("score", "number")
+        X = Table(X.features, Others(columns, np.column_stack([modes, rng.random(1700)]), texts))
     monitor = Monitor(chunk_size=50, reference_size=400, variant=variant)
     monitor.pin()
-    monitor.update(X[:1230], times=np.arange(1230), refs=list(range(1230)))
+    monitor.update(X.take(slice(1230)), times=np.arange(1230), refs=list(range(1230)))
     assert monitor.status().open_episodes
     data, rng, refused = monitor.to_bytes(), np.random.default_rng(0), 0
     paths = [path for path in places(storage.unpack(data).tree) if path[0] != "clusterer" or len(path) < 3]
@@ -72,7 +81,7 @@ def test_fuzzed_snapshots(variant, width, rounds=500):
         except SnapshotError:
             refused += 1
             continue
-        events = loaded.update(X[1230:]).events + loaded.drop()
+        events = loaded.update(X.take(slice(1230, None))).events + loaded.drop()
         json.dumps([loaded.status().clusters, [event.to_dict() for event in events]], allow_nan=False)
     assert rounds / 2 < refused < rounds
 

@@ -13,6 +13,7 @@ from urllib.parse import unquote_to_bytes
 import numpy as np
 import pytest
 
+from eddyline.table import Column, Others, encode_categories
 from testkit.rig import Rig, batch_of, index_of
 
 ARCHIVE = Path(__file__).with_name("format_1.zip")
@@ -48,7 +49,13 @@ def test_released_state_opens_and_goes_on(case, variant, scope, width):
     # The first model drifted before it was saved. Now its data comes back.
     name, rng = min(expected["models"]), np.random.default_rng(0)
     was, normal = expected["models"][name], rng.normal(size=(1000, width)) + 8 * (rng.random((1000, 1)) < 0.3)
-    rig.process(batch_of(normal, [b"m0"] * 1000))
+    batch, texts = batch_of(normal, [b"m0"] * 1000), {}
+    modes = encode_categories(rng.choice(["idle", "busy"], 1000).tolist(), texts)
+    batch.others = Others((Column("mode", "category"),), modes[:, None], texts)
+    rig.process(batch)
+    # It gains the fields that it never read, and they are no news.
+    assert set(rig.models.by_name[name].monitor.shown_values("mode").values()) == {"idle", "busy"}
+    assert not {"schema", "new_value", "repeats"} & {event["kind"] for event in rig.events}
     assert json.loads(rig.assignments.splitlines()[0])["seq"] == was["seq"]
     assert rig.events[0]["id"] == f"g/{name}/{was['epoch']}/{was['events']}"
     assert set(was["episodes"]) & {event["episode"] for event in rig.events if event["status"] != "started"}

@@ -28,7 +28,10 @@ class Counters:
         per_second = np.array([unit == "second" and len(times) > 0 for unit in declared.counters.values()])
         wanted = [Column(name, "number") for name in declared.counters]
         own = [Column(name, "number") for name in declared.features or ()]
-        for values, columns in ((features, own), (others.values, others.columns)):
+        for values, columns in (
+            (features, own),
+            (others.values, [None if c in own else c for c in others.columns]),
+        ):
             places = np.array([columns.index(column) if column in columns else -1 for column in wanted])
             _differentiate(values, times, places, per_second, self.last)
         return Table(features, others, table.ids)

@@ -98,7 +98,7 @@ class Model:
 
     def update(self, arrivals: Arrivals, policy: Policy, declared: Declared) -> list[Assignments]:
         """Label and learn the rows. A field joins the model at the row of its first value."""
-        self.tracker.end_silence("reverted", self.recent)
+        self.tracker.end_silence("reverted", self.recent.seen, float(arrivals.readings[0, NOW]))
         if not (newcomers := self.schema.newcomers(arrivals.table.others)):
             return self._update(arrivals, policy)
         parts, start = [], 0

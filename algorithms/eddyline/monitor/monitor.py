@@ -32,6 +32,7 @@ DEFAULT_FALSE_EVENT_RATE = 0.1
 DEFAULT_ADOPT_AFTER = DAY
 
 _NO_TIMES = np.zeros(0)
+_PAPER_NEEDS_NUMBERS = "the paper variant needs numbers to cluster by, and there are only categories"
 
 
 class Result(NamedTuple):
@@ -96,6 +97,9 @@ class Monitor:
         )
         self._commands = 0
         self._model: Model | None = None
+
+        if variant == "paper" and self._declared.features == []:
+            raise ValueError(_PAPER_NEEDS_NUMBERS)
 
     @property
     def false_event_rate(self) -> float:
@@ -288,6 +292,8 @@ class Monitor:
         return self
 
     def _begin(self, declared: Declared, width: int) -> Model:
+        if self.settings.variant == "paper" and not width:
+            raise ValueError(_PAPER_NEEDS_NUMBERS)
         self._declared = replace(declared, features=declared.features or [f"x{j}" for j in range(width)])
         self._model = Model.new(self._declared, self.settings)
         return self._model

@@ -48,10 +48,8 @@ class Relearning:
         )
         size = settings.reference_size
         if tests.clusters is None or fields is None:
-            if self.adopted:  # the published rule makes the drifted chunk the base
-                model.detectors.concepts = ConceptTests.learn(
-                    model.latest(settings.chunk_size), seen, settings
-                )
+            if self.adopted and not model.tracker.open:  # the published rule makes the drifted chunk the base
+                self._replace(model, ConceptTests.learn(model.latest(settings.chunk_size), seen, settings))
                 self.adopted = self.required = False
             return
         if not model.schema.features:

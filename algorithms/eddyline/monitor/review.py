@@ -39,7 +39,7 @@ def review(
 
 
 def end_all(model: "Model", status: Status, policy: Policy) -> None:
-    model.tracker.end_silence(status, model.recent)
+    model.tracker.end_silence(status, model.recent.seen - 1, model.recent.now)
     for episode in list(model.tracker.open):
         model.tracker.end(episode, status, _moment(model, policy))
     after_episodes(model)

@@ -36,7 +36,7 @@ class Engine:
     policy: ModelPolicy
     models: Models
     new_monitor: Callable[[], Monitor]
-    # Called after each model's update: to show progress, to stop early or to draw a report.
+    # Called after each model's update: to show progress, or to stop early.
     on_update: Callable[[ModelUpdate], None] = lambda _: None
     # Whether another shard has a model of this name.
     held_elsewhere: Callable[[str], bool] = lambda _: False

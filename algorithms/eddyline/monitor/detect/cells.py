@@ -49,6 +49,8 @@ MAX_SCATTER_STEP = 6.0
 # A group has changed by itself only if its siblings moved less than this share as far.
 MAX_REST = 0.4
 RETURNED = 8.0
+# A range does not grow towards a mean that is this many standard deviations farther than it could reach.
+MAX_CHASED = 0.5
 
 
 class Layout(NamedTuple):
@@ -142,9 +144,10 @@ def grow(cell: Floats, layout: Layout, m: int, rows: float, total: float, most: 
     gap, mean = beyond(cell, total / rows), cell[MEAN]
     unit = max(min(mean, 1 - mean), MIN_GROWING_RATE) if layout.is_share else unit_of(cell, layout, m)
     error = math.sqrt(unit / rows) if layout.is_share else unit / math.sqrt(rows)
-    growth = min(abs(gap) - GROWTH_ERRORS * error, most * max(unit, cell[BELOW] + cell[ABOVE]))
-    if growth > 0:
-        cell[ABOVE if gap > 0 else BELOW] += growth
+    wanted, allowed = abs(gap) - GROWTH_ERRORS * error, most * max(unit, cell[BELOW] + cell[ABOVE])
+    # A small group takes several chunks to show a fault, and the range must not catch up with it meanwhile.
+    if 0 < wanted < 2 * allowed + MAX_CHASED * error * math.sqrt(rows):
+        cell[ABOVE if gap > 0 else BELOW] += min(wanted, allowed)
 
 
 @step
@@ -229,6 +232,8 @@ def judge(
                 follow(cell, layout, g, m, rows, total, share)
                 continue
             if cell[ROWS] >= MIN_ROWS:
+                if layout.learning[g, m] and growth:
+                    grow(cell, layout, m, rows, total, growth)
                 gap = rest[g, m] if rest[g, m] == rest[g, m] else total / unit_of(cell, layout, m)
                 own = extend(cell, layout, g, m, (rows, total, gap), share, seq)
             stretch_rows, stretch_sum = cell[STRETCH_ROWS], cell[STRETCH_SUM]
@@ -236,14 +241,17 @@ def judge(
                 found[g, m] = own * stands_out(cell, layout, m, stretch_rows, stretch_sum, cell[STRETCH_REST])
             if not layout.learning[g, m]:
                 continue
-            if own:
+            if stretch_rows > rows and growth:
                 grow(cell, layout, m, stretch_rows, stretch_sum, growth)
-            if found[g, m] < SUSPICIOUS and cell[ROWS] >= MIN_ROWS and cell[CHUNKS] < MAX_CHUNKS:
+            if own < SUSPICIOUS and cell[ROWS] >= MIN_ROWS and cell[CHUNKS] < MAX_CHUNKS:
                 learn_scatter(cell, layout, m, rows, total, True)
-            if found[g, m] < SUSPICIOUS / 2 and cell[ROWS] < (5 * MIN_ROWS if pinned else FULL_ROWS):
+            if own < SUSPICIOUS / 2 and cell[ROWS] < (5 * MIN_ROWS if pinned else FULL_ROWS):
                 before = cell[MEAN]
                 learn(cell, rows, total, tally[SQUARES, g, m])
-                cell[STRETCH_SUM] -= (cell[MEAN] - before) * stretch_rows
+                moved = cell[MEAN] - before  # the stretch and the range's ends stay where they are
+                cell[STRETCH_SUM] -= moved * stretch_rows
+                cell[BELOW] = max(cell[BELOW] + moved, 0.0) if cell[BELOW] else 0.0
+                cell[ABOVE] = max(cell[ABOVE] - moved, 0.0) if cell[ABOVE] else 0.0
     return found
 
 

@@ -95,6 +95,8 @@ class ClusterTests:
         self.ellipsoids.tally(Z, members, radii, self.windows.open_chunk(rows))
         windows = self.windows.sums()
         self.ranges.follow_adopted(windows, self.baseline)
+        # Before the test, since a rhythm moves a long way during a slow chunk.
+        self.ranges.grow(windows, self.baseline, chunk, ~(chunk.in_episodes | self._drifting()))
         evidence = self._compare(windows, self.baseline.scores.sums, self.ranges.ends)
         usual = self.baseline.means[:, 0]
         normal = [
@@ -113,7 +115,6 @@ class ClusterTests:
         alarms = self._raise(corrected, windows, threshold) if strongest.max() > threshold else []
 
         steady = ~(chunk.in_episodes | self._drifting())
-        self.ranges.grow(windows, self.baseline, chunk, steady)
         quiet = steady & (strongest[: LENGTHS.index(ABSORB_DELAY) + 1].max(axis=0) < SUSPICIOUS)
         reference.follow_ids(members, rows.labels, quiet)
         if not quiet.all():

@@ -71,13 +71,11 @@ class Groups:
         outputs = is_number & ~self.is_feature
         # The history tests watch a slow stream's whole fields far more closely.
         whole = (outputs | (is_number & self.columns_of("mean", plan.awaited))) & plan.is_quick
-        concepts = (~plan.in_episodes & (self.concepts > 1) & plan.is_quick)[:, None]
+        concepts = np.full((self.concepts, 1), self.concepts > 1 and plan.is_quick)
         values = (is_watched & ~turns_over)[self.slot_measures]
-        unheld = values & ~self.columns_of("mix", plan.held)
-        slots = (unheld & ~self.is_rare)[:, None] & (
-            plan.is_quick | (is_independent & is_independent[self.slot_measures, None])
-        )
-        tested: dict[Measure, Mask] = {
+        is_steady = plan.is_quick | (is_independent & is_independent[self.slot_measures, None])
+        slots = (values & ~self.is_rare)[:, None] & is_steady
+        wanted: dict[Measure, Mask] = {
             "mix": np.vstack([values, concepts & values]),
             "mean": np.vstack([whole, concepts & outputs, slots & is_number]),
             "deviation": whole[None],
@@ -85,11 +83,13 @@ class Groups:
                 [whole & outputs, concepts & is_watched & ~self.is_feature, slots & is_watched]
             ),
         }
+        # An episode may have changed which rows are in a group.
+        is_intact = ~np.concatenate([[False], plan.in_episodes, self.columns_of("mix", plan.held)])[:, None]
         masks = {}
-        for measure, mask in tested.items():
+        for measure, mask in wanted.items():
             learning = mask.copy()
             learning[0] |= is_number if measure == "mean" else False  # the others take their scale from it
-            masks[measure] = mask, learning & ~self.columns_of(measure, plan.held)
+            masks[measure] = mask & is_intact[: len(mask)], learning & ~self.columns_of(measure, plan.held)
         return masks
 
     def wobbles(self, measure: Measure, is_quick: bool) -> Floats:

@@ -48,15 +48,15 @@ def started_event(
             for c in finding.changes[: None if finding.kind in ("missing", "schema") else MAX_FEATURES]
         ],
         examples=_examples(finding.typical, refs, stream.recent.seen),
-        window=_window(finding.first_seq, iso_time(finding.start), stream.recent),
+        window=_window(finding.first_seq, iso_time(finding.start), stream.recent.seen - 1, stream.recent.now),
         summary=finding.summary + " (seen before)" * seen_before,
         seen_before=seen_before,
     )
 
 
-def later_event(started: Event, status: Status, words: str | None, recent: Recent) -> Event:
+def later_event(started: Event, status: Status, words: str | None, seq: int, now: float) -> Event:
     """It repeats the figures of the first, over a window that reaches to now."""
-    window = _window(started.window["first_seq"], started.window["start"], recent)
+    window = _window(started.window["first_seq"], started.window["start"], seq, now)
     summary = f"{words or ENDINGS[status]}: {started.summary}"
     examples = started.examples if status == "started" else []
     return replace(started, status=status, examples=examples, window=window, summary=summary)
@@ -73,7 +73,7 @@ def evidence_of(finding: Finding, stream: Stream) -> Evidence:
 
 def silence_event(summary: str, recent: Recent) -> Event:
     nothing = {"count": 0, "share": 0.0}
-    window = _window(recent.seen - 1, iso_time(recent.now), recent)
+    window = _window(recent.seen - 1, iso_time(recent.now), recent.seen - 1, recent.now)
     before = {"count": recent.seen, "share": 1.0}
     return Event(
         0,
@@ -126,8 +126,8 @@ def _examples(typical: Floats, refs: list[Any], next_seq: int) -> list[Any]:
     return [{"seq": next_seq - count + row} if refs[row] is None else refs[row] for row in best]
 
 
-def _window(first_seq: int, start: str | None, recent: Recent) -> dict[str, Any]:
-    end = iso_time(recent.now)
+def _window(first_seq: int, start: str | None, last_seq: int, now: float) -> dict[str, Any]:
+    end = iso_time(now)
     if start is not None and end is not None:
         start, end = min(start, end), max(start, end)
-    return {"first_seq": first_seq, "last_seq": recent.seen - 1, "start": start, "end": end}
+    return {"first_seq": first_seq, "last_seq": last_seq, "start": start, "end": end}

@@ -35,6 +35,11 @@ class Moment(NamedTuple):
     chunks_are_quick: bool
     reference_is_stunted: bool
 
+    @property
+    def position(self) -> tuple[int, float]:
+        """The latest row's seq and time."""
+        return self.stream.recent.seen - 1, self.stream.recent.now
+
 
 @dataclass
 class Tracker:
@@ -76,15 +81,15 @@ class Tracker:
         if may_recur and (recurrence := self.past.adopt_recurrence(occurrence, moment.policy.adopt_after)):
             status, words = "adopted", f"now expected, since it recurs {RECURRENCE_WORDS[recurrence.period]}"
         self.past.add(occurrence)
-        self._emit(publishing.later_event(episode.started, status, words, moment.stream.recent))
+        self._emit(publishing.later_event(episode.started, status, words, *moment.position))
 
     def start_silence(self, summary: str, recent: Recent) -> None:
         if self.silence is None:
             self.silence = self._publish(publishing.silence_event(summary, recent))
 
-    def end_silence(self, status: Status, recent: Recent) -> None:
+    def end_silence(self, status: Status, seq: int, now: float) -> None:
         if self.silence is not None:
-            self._emit(publishing.later_event(self.silence, status, None, recent))
+            self._emit(publishing.later_event(self.silence, status, None, seq, now))
             self.silence = None
 
     def next_deadline(self, adopt_after: float) -> float:
@@ -156,7 +161,7 @@ class Tracker:
             episode.expected_for = None
             words = "lasting longer than it usually does"
             episode.started = self._publish(
-                publishing.later_event(episode.started, "started", words, moment.stream.recent)
+                publishing.later_event(episode.started, "started", words, *moment.position)
             )
         else:
             rows = MIN_ADOPTION_ROWS if episode.is_on_fields else moment.chunk_size

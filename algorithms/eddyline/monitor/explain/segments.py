@@ -81,13 +81,33 @@ def localised(finding: Finding, stream: Stream) -> Finding:
     if not stream.segments or finding.segment or not (stream.vocabulary.values and len(finding.rows.labels)):
         return finding
     is_marked = finding.kind in ("out_of_range", "missing", "new_value", "repeats", "appeared")
-    if is_marked and (slot := _holding_drifted(finding, stream)) is not None:
-        if finding.kind in ("missing", "new_value", "repeats"):
-            return _confined(finding, finding.summary, slot, stream, "; this is")
+    slot = _holding_drifted(finding, stream) if is_marked else None
+    if slot is not None and finding.kind == "out_of_range":
         return _shift_in(finding, slot, finding.changes[0].field, stream) or finding
-    if finding.kind in ("shifted", "spread", "changed", "share", "appeared"):
-        return _plainest_shift(finding, stream) or finding
-    return finding
+    may_be_shift = finding.kind in ("shifted", "spread", "changed", "share", "appeared") or _has_moved_over(
+        finding, stream
+    )
+    if may_be_shift and (shifted := _plainest_shift(finding, slot, stream)):
+        return shifted
+    return finding if slot is None else _confined(finding, finding.summary, slot, stream, "; these are rows")
+
+
+def _has_moved_over(finding: Finding, stream: Stream) -> bool:
+    """Whether a concept's mix changed and the stream's did not, as when rows shift to another concept."""
+    if finding.kind != "mix" or finding.reference.share == 1 or not stream.segments:
+        return False
+    change, values = finding.changes[0], stream.vocabulary.values
+    slots = [
+        slot for slot, value in enumerate(values) if (value.field, value.text) == (change.field, change.value)
+    ]
+    if not slots:
+        return False
+    overall = (
+        _in_segment(finding.rows, slots[0], stream).mean()
+        - stream.segments.tables["mix"][0, slots[0], cells.MEAN]
+    )
+    own = (change.after - change.before) * finding.current.share
+    return bool(overall * own < own * own / 2)
 
 
 def _measured(alarm: Alarm, rows: Rows, inside: Mask, stream: Stream) -> Floats:
@@ -221,27 +241,43 @@ def _holding_drifted(finding: Finding, stream: Stream) -> int | None:
     return best if best is not None and found[best] > PLAIN + math.log(count) else None
 
 
-def _plainest_shift(finding: Finding, stream: Stream) -> Finding | None:
+def _plainest_shift(finding: Finding, known: int | None, stream: Stream) -> Finding | None:
+    """`known` is the segment that holds the drifted rows, if one does."""
     assert stream.segments
-    groups = stream.segments.groups
+    groups, first = stream.segments.groups, finding.changes[0] if finding.changes else None
     found = stream.segments.compare(finding.rows)[groups.first_slot :]
     usable = groups.columns_of("mean", stream.schema.is_number & ~stream.blamed)
     found = found * usable * ~(groups.is_rare | groups.columns_of("mix", stream.blamed))[:, None]
-    # The field that was blamed already needs no allowance for the number of fields.
-    blamed = [change.field - groups.first_field for change in finding.changes[:1]]
-    found -= math.log(found.shape[1]) * ~np.isin(np.arange(found.shape[1]), blamed)
-    if found.max() < PLAIN + math.log(len(found)):
+    # A field or a segment that is under suspicion already needs no allowance for how many there are.
+    fields = np.arange(found.shape[1]) + groups.first_field
+    found -= math.log(len(fields)) * (fields != (first.field if first else -1))
+    suspicion = _outlier_excess(finding.rows, stream)
+    for slot, value in enumerate(stream.vocabulary.values):
+        if slot == known or (first and (first.field, first.value) == (value.field, value.text)):
+            suspicion[slot] = math.inf
+    found -= np.maximum(math.log(len(found)) - suspicion, 0)[:, None]
+    if found.max() < PLAIN:
         return None
     slot, column = divmod(int(found.argmax()), found.shape[1])
-    shifted = _shift_in(finding, slot, groups.field_of("mean", column), stream)
-    if shifted is None or not finding.changes or finding.kind not in ("shifted", "appeared"):
-        return shifted
-    # A segment that only overlaps the rows that changed shows a diluted change.
-    own, other = shifted.changes[0], finding.changes[0]
-    is_whole = own.field == other.field and abs(own.after - own.before) >= CONFINED * abs(
-        other.after - other.before
-    )
-    return shifted if is_whole else None
+    shifted = _shift_in(finding, slot, int(fields[column]), stream)
+    if shifted and first and first.field == fields[column] and finding.kind == "shifted":
+        # A segment that only overlaps the rows that changed shows a diluted change.
+        own = shifted.changes[0]
+        return shifted if abs(own.after - own.before) >= CONFINED * abs(first.after - first.before) else None
+    return shifted
+
+
+def _outlier_excess(rows: Rows, stream: Stream) -> Floats:
+    """For each slot, how far past `PLAIN` the -log p of its surplus of outliers is."""
+    is_outlier = stream.tests.place(rows.values).depth >= 2
+    slots, count = stream.vocabulary.slots(rows.others, stream.schema.width), len(stream.vocabulary.values)
+    hits, sizes = (np.bincount(own[own >= 0], minlength=count) * 1.0 for own in (slots[is_outlier], slots))
+    found = [
+        rate_test(hit, size, is_outlier.sum() - hit, len(is_outlier) - size, 1.0, 1e9, 0.0)
+        for hit, size in zip(hits.tolist(), sizes.tolist(), strict=True)
+    ]
+    excess: Floats = np.maximum(np.array(found) - PLAIN, 0)
+    return excess
 
 
 def _shift_in(finding: Finding, slot: int, j: int, stream: Stream) -> Finding | None:
@@ -249,13 +285,14 @@ def _shift_in(finding: Finding, slot: int, j: int, stream: Stream) -> Finding | 
     rows, groups = finding.rows, stream.segments.groups
     values = np.where(_in_segment(rows, slot, stream), rows.raw_column(j), np.nan)
     if j < groups.first_field or (cell := stream.segments.baseline(slot, j))[cells.ROWS] < 1:
-        return _confined(finding, finding.summary, slot, stream, "; this is")
-    if finding.kind in ("out_of_range", "appeared") and (finding.drifted & ~np.isnan(values)).any():
+        return _confined(finding, finding.summary, slot, stream, "; these are rows")
+    if finding.kind == "out_of_range":
         values = np.where(finding.drifted, values, np.nan)
     if np.isnan(values).all():
         return None
     before, deviation = float(cell[cells.MEAN]), math.sqrt(abs(cell[cells.VARIANCE]))
-    rows, after = _since_onset(rows, values, before, float(np.nanmean(values)))
+    after = float(np.nanmean(values))
+    rows, after = _since_onset(rows, values, before, after)
     change, values = Change(j, before, after, deviation), values[-len(rows.labels) :]
     words = wording.moved(stream.names[j], before, after) + wording.multiple(before, after, deviation)
     if finding.kind == "out_of_range" and np.nanmin(values) == np.nanmax(values):
