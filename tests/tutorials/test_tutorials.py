@@ -37,19 +37,18 @@ def test_model_inputs(trial, tmp_path, monkeypatch):
     steps = commands("tutorial-model-inputs.md")
     log, shown = follow(trial, steps)
 
-    assert "has 30 features" in log and "left out: customer_id (id), sequence (counter)" in log
-    assert re.search(r"started shifted .* inputs.session_seconds rose", shown)
+    assert "has 3 features" in log and "also watched: score" in log and "left out: email (personal)" in log
     assignments = trial.assignments()
-    assert len({a["id"] for a in assignments}) == len(assignments) == 30_000
+    assert len({a["id"] for a in assignments}) == len(assignments) == 40_000
     assert len(trial.ends()) == 12 and trial.dead_letters() == []
-    [event] = [event for event in trial.events() if event["status"] == "started"]
-    assert 20_000 <= event["window"]["last_seq"] < 23_000
-    assert share_of_examples(event, "kiosk-") > 0.5
-    named = [a["id"].startswith("kiosk-") for a in assignments if a["cluster"] == event["cluster"]]
-    assert np.mean(named) > 0.9
+    kiosks, country, flag = (event for event in trial.events() if event["status"] == "started")
+    assert kiosks["segment"] == "features.channel = kiosk" and share_of_examples(kiosks, "kiosk-") == 1
+    assert (country["kind"], country["features"][0]["value"]) == ("new_value", "UK")
+    assert flag["features"][0]["name"] == "features.new_device"
+    assert "features.session_seconds rose" in shown and "example.com" not in shown + log
 
     trial.succeeds(*steps["replay"])
-    assert "inputs.session_seconds rose" in (tmp_path / "requests.html").read_text()
+    assert "features.session_seconds rose" in (tmp_path / "requests.html").read_text()
 
 
 @pytest.fixture

@@ -41,7 +41,10 @@ def test_the_journal_brings_back_categories_and_holds_no_rare_value(scope):
 
 
 def with_text_for_a_number(rows, keys=None):
-    batch, texts = batch_of(np.random.default_rng(0).normal(size=(3000, 3)), keys), {}
+    batch, texts = (
+        batch_of(np.random.default_rng(0).normal(size=(3000, 3)), keys, 1.7e9 + np.arange(3000) / 10),
+        {},
+    )
     batch.values[rows, 1] = np.nan
     codes = encode_categories(["high" if row in rows else None for row in range(3000)], texts)
     batch.others = Others((Column("features[1]", "category"),), codes[:, None], texts)

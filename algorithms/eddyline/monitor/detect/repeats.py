@@ -92,7 +92,7 @@ class Repeats:
         for key in np.flatnonzero(self.guards["fresh"]).tolist():
             guard = self.guards[key]
             figures = np.array([[guard["usual"], guard["rate"], 1.0]])
-            neg_log_p = WINDOW * guard["rate"] * math.log(guard["rate"] / (guard["usual"] + 0.01))
+            neg_log_p = WINDOW * guard["rate"] * math.log((guard["rate"] + 0.01) / (guard["usual"] + 0.01))
             alarms.append(
                 Alarm("repeats", key, "repeats", neg_log_p, first_seq, absent_at=first_seq, figures=figures)
             )
