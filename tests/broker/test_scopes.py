@@ -36,6 +36,21 @@ def test_a_backlog_on_twelve_unlike_partitions_gives_one_model_and_one_event_per
     assert drift_from <= started["window"]["last_seq"] < drift_from + 2000
 
 
+def test_a_partition_whose_clock_is_two_minutes_behind_gives_no_event(trial):
+    rng, producer = np.random.default_rng(0), trial.create(3).producer()
+    for partition in range(3):
+        X, seconds = (
+            rng.normal(size=(12_000, 3)) + 10 * np.eye(3)[partition],
+            np.sort(rng.uniform(0, 600, 12_000)),
+        )
+        stamps = (1000 * (1.7e9 + seconds - 120 * (partition == 1))).astype(int).tolist()
+        for row, stamp in zip(X.round(3).tolist(), stamps, strict=True):
+            producer.produce(trial.topic, json.dumps(row), partition=partition, timestamp=stamp)
+        producer.flush(60)
+    trial.run_until_done()
+    assert len(trial.assignments()) == 36_000 and trial.events() == []
+
+
 def test_partition_models_spread_over_the_workers_and_their_series_move_with_them(trial):
     workload = Workload(trial, 8000, partitions=4)
     workload.send(4000)

@@ -25,8 +25,8 @@ class Rows(NamedTuple):
 
     @property
     def raw(self) -> Floats:
-        """The values as they came, with NaN for a missing one."""
-        return np.where(self.missing, np.nan, self.values)
+        """The values as they came, with NaN for a missing one. They may be a view too."""
+        return np.where(self.missing, np.nan, self.values) if self.missing.any() else self.values
 
     def raw_column(self, field: int) -> Floats:
         if field >= self.values.shape[1]:

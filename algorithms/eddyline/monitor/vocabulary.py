@@ -75,6 +75,8 @@ class Vocabulary:
         """The field and code of each value that is due."""
         counting = self.counting
         due = counting["counts"] >= counting["needed"][:, None]
+        if not due.any():
+            return []
         counting["counts"][due] = 0
         return [(int(counting["field"][c]), int(counting["codes"][c, k])) for c, k in np.argwhere(due)]
 

@@ -282,30 +282,67 @@ def absorb(table: Floats, tally: Floats, arrays: tuple[Any, ...], is_chunk: bool
                 grow(cell, layout, m, rows, total, math.inf)
 
 
+@step
+def add_values(tally: Floats, bounds: Floats, values: Floats, g: int) -> None:
+    """`bounds` are each cell's mean, and the least and greatest offsets from it."""
+    counts, sums, squares = tally[COUNT, g], tally[SUM, g], tally[SQUARES, g]
+    centres, lows, highs = bounds[0, g], bounds[1, g], bounds[2, g]
+    for m in range(len(values)):
+        offset = min(max(values[m] - centres[m], lows[m]), highs[m])
+        present = values[m] == values[m]
+        offset = offset if present else 0.0
+        counts[m], sums[m], squares[m] = counts[m] + present, sums[m] + offset, squares[m] + offset * offset
+
+
+@kernel
+def _bounds(table: Floats, least: Floats) -> Floats:
+    bounds = np.empty((3, table.shape[0], table.shape[1]))
+    for g in range(table.shape[0]):
+        for m in range(table.shape[1]):
+            cell = table[g, m]
+            reach = CLIP * max(math.sqrt(cell[VARIANCE]), least[m]) if cell[ROWS] >= MIN_ROWS else math.inf
+            bounds[0, g, m], bounds[1, g, m], bounds[2, g, m] = (
+                cell[MEAN],
+                -cell[BELOW] - reach,
+                cell[ABOVE] + reach,
+            )
+    return bounds
+
+
 @kernel
 def tally_values(table: Floats, least: Floats, values: Floats, groups: Ints) -> Floats:
     """`groups` lists each row's groups, with -1 for none. NaN values are left out."""
-    shape = table.shape[:2]
-    centre, low, high = np.empty(shape), np.full(shape, -np.inf), np.full(shape, np.inf)
-    for g in range(shape[0]):
-        for m in range(shape[1]):
-            cell = table[g, m]
-            centre[g, m] = cell[MEAN]
-            if cell[ROWS] >= MIN_ROWS:
-                reach = CLIP * max(math.sqrt(cell[VARIANCE]), least[m])
-                low[g, m], high[g, m] = -cell[BELOW] - reach, cell[ABOVE] + reach
-    tally = np.zeros((3, shape[0], shape[1]))
-    for row in range(len(values)):
-        for g in groups[row]:
-            for m in range(shape[1] if g >= 0 else 0):
-                present = values[row, m] == values[row, m]
-                offset = min(max(values[row, m] - centre[g, m], low[g, m]), high[g, m]) if present else 0.0
-                tally[COUNT, g, m] += present
-                tally[SUM, g, m] += offset
-                tally[SQUARES, g, m] += offset * offset
+    bounds, tally = _bounds(table, least), np.zeros((3, table.shape[0], table.shape[1]))
+    _add_rows(tally, bounds, values, groups)
     return tally
 
 
+@step
+def _add_rows(tally: Floats, bounds: Floats, values: Floats, groups: Ints) -> None:
+    for row in range(len(values)):
+        for k in range(groups.shape[1]):
+            if groups[row, k] >= 0:
+                add_values(tally, bounds, values[row], groups[row, k])
+
+
+@kernel
+def tally_deviations(table: Floats, means: Floats, least: Floats, values: Floats) -> Floats:
+    """Of the values' distances from the whole stream's means, where those are known."""
+    centres, distances = np.empty(len(least)), np.empty(values.shape)
+    for m in range(len(least)):
+        centres[m] = means[0, m, MEAN] if means[0, m, ROWS] >= MIN_ROWS else math.nan
+    for row in range(len(values)):
+        for m in range(len(least)):
+            distances[row, m] = abs(values[row, m] - centres[m])
+    return tally_values(table, least, distances, np.zeros((len(values), 1), np.int64))
+
+
+@kernel
 def tally_shares(table: Floats, hits: Floats, rows: Floats) -> Floats:
-    mean = table[..., MEAN]
-    return np.stack([rows, hits - rows * mean, hits * (1 - 2 * mean) + rows * mean**2])
+    tally = np.empty((3, table.shape[0], table.shape[1]))
+    for g in range(table.shape[0]):
+        for m in range(table.shape[1]):
+            mean, hit, count = table[g, m, MEAN], hits[g, m], rows[g, m]
+            tally[COUNT, g, m], tally[SUM, g, m] = count, hit - count * mean
+            tally[SQUARES, g, m] = hit * (1 - 2 * mean) + count * mean**2
+    return tally

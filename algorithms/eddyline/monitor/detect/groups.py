@@ -20,6 +20,7 @@ from eddyline.monitor.vocabulary import RARE, Vocabulary
 
 Measure = Literal["mix", "mean", "nulls", "deviation"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
+SHARES = ("mix", "nulls")
 Tables = dict[Measure, Floats]
 
 # There are many segments, and in real logs each one wanders a little, so it takes a larger change.
@@ -48,6 +49,11 @@ class Groups:
         )
         self.is_rare = np.array([value.code == RARE for value in vocabulary.values], np.bool_)
         self.families = np.concatenate([[-1], np.zeros(concepts, np.int64), 1 + self.slot_measures])
+        is_segment = self.families > 0
+        self._wobbles = [
+            (np.where(is_segment, mean, WOBBLE), np.where(is_segment, share, SHARE_WOBBLE))
+            for mean, share in ((SLOW_SEGMENT_WOBBLE, SLOW_SHARE_WOBBLE), (SEGMENT_WOBBLE, SHARE_WOBBLE))
+        ]
         self._first_seqs = np.array(
             [0] * int(self.is_feature.sum()) + [one.first_seq for one in schema.others]
         )
@@ -92,10 +98,9 @@ class Groups:
             masks[measure] = mask & is_intact[: len(mask)], learning & ~self.columns_of(measure, plan.held)
         return masks
 
-    def wobbles(self, measure: Measure, is_quick: bool) -> Floats:
-        if measure in ("mix", "nulls"):
-            return np.where((self.families > 0) & (not is_quick), SLOW_SHARE_WOBBLE, SHARE_WOBBLE)
-        return np.where(self.families > 0, SEGMENT_WOBBLE if is_quick else SLOW_SEGMENT_WOBBLE, WOBBLE)
+    def wobbles(self, is_quick: bool) -> tuple[Floats, Floats]:
+        """By group: for means, and for shares."""
+        return self._wobbles[is_quick]
 
     def least(self, tables: Tables, is_quick: bool) -> Floats:
         whole = tables["mean"][0]
@@ -119,14 +124,10 @@ class Groups:
         has_begun = self._first_seqs < first_seq + LATE_START
         rows = sizes[:, None] * has_begun
         present = means[cells.COUNT, : self.first_slot][:, self.slot_measures]
-        whole = tables["mean"][0]
-        distances = np.abs(
-            values - np.where(whole[:, cells.ROWS] >= cells.MIN_ROWS, whole[:, cells.MEAN], np.nan)
-        )
         return {
             "mix": cells.tally_shares(tables["mix"], hits, present),
             "mean": means,
-            "deviation": cells.tally_values(tables["deviation"], least, distances, groups[:, :1].copy()),
+            "deviation": cells.tally_deviations(tables["deviation"], tables["mean"], least, values),
             "nulls": cells.tally_shares(tables["nulls"], rows - means[cells.COUNT] * has_begun, rows),
         }
 

@@ -38,10 +38,11 @@ def find_arrival(rows: Rows, value: Value, rare_share: float, baseline_rows: flo
     """`time` is the field's correlation time."""
     codes = rows.raw_column(value.field)
     is_hit, present = codes == value.code, ~np.isnan(codes)
-    # It came with its first row, unless it had been there for much longer at a lower rate.
+    # It came with its first row, unless it was one of the rare values long before.
     since_first = len(is_hit) - int(is_hit.argmax())
     count = len(from_onset(rows, is_hit - present * is_hit[-since_first:].mean() / 2).labels)
-    count = since_first if since_first < 2 * count else count
+    if since_first < 2 * count or rare_share * baseline_rows <= is_hit[:-count].sum():
+        count = since_first
     hits, since = float(is_hit[-count:].sum()), float(present[-count:].sum())
     earlier, before = float(is_hit[:-count].sum()), float(present[:-count].sum())
     # It was no commoner than it was in the earlier rows, nor than all the rare values together.

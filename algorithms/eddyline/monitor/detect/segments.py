@@ -12,7 +12,7 @@ from eddyline.arrays import Floats, Ints, Mask
 from eddyline.monitor.detect import cells as c
 from eddyline.monitor.detect.alarms import SUSPICIOUS, Alarm, Cell, Chunk, Ending
 from eddyline.monitor.detect.clusters import TAIL_MARGIN
-from eddyline.monitor.detect.groups import INDEPENDENT, MEASURES, Groups, Measure, Plan, Tables
+from eddyline.monitor.detect.groups import INDEPENDENT, MEASURES, SHARES, Groups, Measure, Plan, Tables
 from eddyline.monitor.detect.new_values import Turnover, find_arrival
 from eddyline.monitor.detect.ranges import allowed_growth, share_kept
 from eddyline.monitor.detect.wandering import SLOW_CHUNK_SECONDS
@@ -25,6 +25,8 @@ CORRELATION_CHUNKS = 16
 # An adopted mean that has moved farther than this many standard deviations is learned anew.
 FAR = 2.0
 
+Layouts = dict[Measure, tuple[Any, ...]]
+_NO_MASKS = (np.zeros((0, 0), np.bool_),) * 2
 _TABLE = Annotated[Floats, Array(None, None, c.STATISTICS, low=-1e100, high=1e100)]
 
 
@@ -77,10 +79,11 @@ class SegmentTests:
         for measures in (MEASURES[:-1], MEASURES[-1:]):
             total = reduce(lambda a, b: {measure: a[measure] + b[measure] for measure in a}, tallies())
             for measure in measures:
-                c.absorb(self.tables[measure], total[measure], self._layout(measure), False)
+                c.absorb(self.tables[measure], total[measure], self._layouts(self._least())[measure], False)
+        layouts = self._layouts(self._least())
         for tally in tallies():
             for measure in MEASURES:
-                c.absorb(self.tables[measure], tally[measure], self._layout(measure), True)
+                c.absorb(self.tables[measure], tally[measure], layouts[measure], True)
         if ordered:
             self.independence = self.groups.independence(self.tables, values)
 
@@ -109,13 +112,14 @@ class SegmentTests:
             return []
         values = self.groups.values(rows)
         groups = self.groups.memberships(rows, concepts[-len(values) :])
-        tallies = self.groups.tally(self.tables, values, groups, rows.first_seq, self._least())
+        tallies = self.groups.tally(self.tables, values, groups, rows.first_seq, least := self._least())
         seen = self.groups.independence(self.tables, values)
         known = self.independence = np.where(np.isnan(self.independence), seen, self.independence)
         masks, found = self._masks_for(plan), {}
-        for measure, table in self.tables.items():
-            layout = self._layout(measure, masks[measure])
-            found[measure] = c.judge(table, tallies[measure], layout, rows.first_seq, growth, chunk.pinned)
+        for measure, layout in self._layouts(least, masks).items():
+            found[measure] = c.judge(
+                self.tables[measure], tallies[measure], layout, rows.first_seq, growth, chunk.pinned
+            )
         is_sound = ~(np.isnan(seen) | self.groups.columns_of("mean", plan.held))
         self.independence = np.where(is_sound, known + (seen - known) / CORRELATION_CHUNKS, known)
         if max(table.max(initial=0) for table in found.values()) < chunk.threshold:
@@ -130,7 +134,7 @@ class SegmentTests:
         groups = self.groups.memberships(rows, np.zeros(len(rows.values), np.int64))
         table = self.tables["mean"]
         tally = c.tally_values(table, self._least(), self.groups.values(rows), groups)
-        return c.compare(table, tally, self._layout("mean"))
+        return c.compare(table, tally, self._layouts(self._least())["mean"])
 
     def admit(self, slot: int, rows: Rows, threshold: float) -> list[Alarm]:
         """A value has just been listed in this slot. It raises an alarm if it has only lately come."""
@@ -256,7 +260,7 @@ class SegmentTests:
         now = mean + cell[c.STRETCH_SUM] / rows
         usual = min(max(now, mean - cell[c.BELOW]), mean + cell[c.ABOVE])
         deviation = max(math.sqrt(abs(cell[c.VARIANCE])), self._least()[column] if measure == "mean" else 0)
-        if measure in ("mix", "nulls"):
+        if measure in SHARES:
             usual, now = min(max(usual, 0), 1), min(max(now, 0), 1)
             deviation = math.sqrt((usual + now) / 2 * (1 - (usual + now) / 2))
         concept = g - 1 if 0 < g < groups.first_slot else None
@@ -295,20 +299,20 @@ class SegmentTests:
         times: Floats = 2 / np.fmin(self.independence + 1e-6, 1) - 1
         return times
 
-    def _layout(self, measure: Measure, masks: tuple[Mask, Mask] | None = None) -> tuple[Any, ...]:
-        groups, table = self.groups, self.tables[measure]
-        times, least = self._times(), self._least()
-        if measure == "mix":
-            times = least = times[groups.slot_measures]
-        masks = masks or (np.zeros((0, 0), np.bool_),) * 2
-        return (
-            measure in ("mix", "nulls"),
-            groups.families[: len(table)],
-            groups.wobbles(measure, self.is_quick),
-            least,
-            times,
-            *masks,
-        )
+    def _layouts(self, least: Floats, masks: dict[Measure, tuple[Mask, Mask]] | None = None) -> Layouts:
+        """For each table, the members of a `cells.Layout`. Only `judge` needs masks."""
+        groups, times = self.groups, self._times()
+        by_slot, wobbles = times[groups.slot_measures], groups.wobbles(self.is_quick)
+        return {
+            measure: (
+                measure in SHARES,
+                groups.families[: len(table)],
+                wobbles[measure in SHARES],
+                *((by_slot, by_slot) if measure == "mix" else (least, times)),
+                *(masks[measure] if masks else _NO_MASKS),
+            )
+            for measure, table in self.tables.items()
+        }
 
 
 def _without_wild_values(values: Floats) -> Floats:
