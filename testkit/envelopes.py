@@ -111,8 +111,10 @@ ENVELOPES = {
     ),
     "vector in a string": Envelope(ARRAY, lambda a, b: {"features": f"[{a} {b}]"}),
     "numbers beside text": Envelope(("features[0]", "features[2]"), lambda a, b: [a, "north", b]),
+    "a time in an array": Envelope(("features[1]", "features[2]"), lambda a, b: [1.7e9 + abs(a), a, b]),
+    "rows that are matrices": Envelope(ARRAY, lambda rows: {"instances": [[[a], [b]] for a, b in rows]}, 2),
     "sparse": Envelope(
-        ("v.values[0]", "v.values[1]"), lambda a, b: {"v": {"size": 2, "indices": [1, 0], "values": [b, a]}}
+        ("v[0]", "v[1]"), lambda a, b: {"v": {"type": 0, "size": 2, "indices": [1, 0], "values": [b, a]}}
     ),
     "line protocol": Envelope(("fields.a", "fields.b"), lambda a, b: f"m,host=h a={a},b={b} 17".encode()),
 }

@@ -24,8 +24,9 @@ _ENDS_IN_ID = re.compile(
     r"|sigmo|stero|andro|pyram|carot|trapezo|ellipso|sinuso|morb|turb|tim|plasm|eucl)?(?<=.)id"
 )
 _PREFIXES = re.compile(r"^(in|un|pre|post|over|under|non|off|on|semi|max|min|avg|rel|is)(?=.{3})")
-INDEX_NAMES = re.compile(r"|index|idx|(index )?level \d|unnamed \d+( \d+)?")
-COUNTER_NAMES = {"seq", "seqno", "sequence", "sequence number", "row number", "offset", "lsn"}
+INDEX_NAMES = re.compile(r"|index|idx|row ?(num|number|no|index)|(index )?level \d|unnamed \d+( \d+)?")
+_NUMBERING = re.compile(r".+ (no|nr|nbr|number|key)|zip ?(code)?|post(al)? ?code")
+COUNTER_NAMES = {"seq", "seqno", "sequence", "sequence number", "offset", "lsn"}
 RUNNING_WORDS = _set("total count counter cum cumulative sum energy kwh wh mwh odometer mileage uptime meter")
 RUNNING_WORDS |= _set("bytes packets")
 TIME_WORDS = _set("timestamp ts datetime")
@@ -68,7 +69,7 @@ _IDENTIFIER = re.compile(
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = re.compile(
     rf"(19|20)\d\d[-/.]W?\d\d?([-/.]\d\d?|$)|\b\d\d?[-/]\d\d?[-/]\d\d|\b\d\d?\.\d\d?\.(19|20)\d\d|\b\d\d?:\d\d(:\d\d|\s?[ap]m|$)"
-    rf"|\d[ -]?{_MONTH}[ ,-]*\d\d|\b{_MONTH}[ .-]+\d|\d{{8}}T\d{{4}}",
+    rf"|\d[ -]?{_MONTH}[ ,-]*\d\d|\b{_MONTH}[ .-]+\d|\d{{8}}T\d{{4}}|^[0-2]\d\.[0-5]\d\.[0-5]\d$",
     re.I,
 )
 _STREET = re.compile(r"\d+\w? (\w+ )+(st|street|ave|avenue|rd|road|lane|ln|drive|dr|way|blvd)\b", re.I)
@@ -87,13 +88,17 @@ def why_not_a_measurement(name: str, values: Floats) -> str | None:
         return "id"
     if whole and (why := why_not_a_number(name)) in ("id", "personal"):
         return why
+    if whole and values.min() >= 500 and _NUMBERING.fullmatch(" ".join(words)):
+        return "id"
     calendar, rising = _on_the_calendar(values), _rising(values)
     if last in TIME_WORDS and (calendar or rising or last != "ts"):
         return "timestamp"
     within_days = 0 < np.ptp(values) < 1e-4 * values.max()
-    if (last in VAGUE_TIME_WORDS) + calendar + rising >= 2 or (calendar and within_days):
+    if (last in VAGUE_TIME_WORDS or last.endswith(("date", "timestamp"))) + calendar + rising >= 2 or (
+        calendar and within_days
+    ):
         return "timestamp"
-    if whole and _are_dates(words, values):
+    if (whole and _are_dates(words, values)) or (calendar and last.endswith("time")):
         return "timestamp"
     named = INDEX_NAMES.fullmatch(" ".join(words)) or (" ".join(words) in COUNTER_NAMES and unique)
     if _evenly_spaced(values) or (whole and (named or rising or _never_repeats(values))):
@@ -166,7 +171,7 @@ def names_a_total(name: str) -> bool:
     return not RUNNING_WORDS.isdisjoint(_words(name))
 
 
-def accumulates(name: str, series: Sequence[Floats]) -> bool:
+def accumulates(name: str, series: Sequence[Sequence[float]]) -> bool:
     """Whether these series, each in the order of time, are running totals. One may restart now and then."""
     steps = np.concatenate([np.diff(np.clip(values, -1e100, 1e100)) for values in series])
     rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
@@ -195,7 +200,8 @@ def _are_dates(words: list[str], values: Floats) -> bool:
     in_order, named = bool((steps >= 0).all()), words[-1] in DATE_WORDS or words[0] == "date"
     if are_calendar_digits(values) or (named and "date" in words and low >= 3650):
         return True
-    if " ".join(words) in CALENDAR_NAMES and in_order:
+    is_month = low > 200_000 and high < 205_000 and are_calendar_digits(100 * values + 1)
+    if in_order and (is_month or " ".join(words) in CALENDAR_NAMES):
         return True
     creeps = in_order and 0 < steps.max(initial=0) <= 7 and len(steps) >= 50
     return any(first <= low and high <= last for first, last in _DAY_COUNTS) and (

@@ -1,33 +1,76 @@
 """Prints the processor time that decoding takes: python -m benchmarks.speed.decoding"""
 
 import base64
+import io
+import json
 import tempfile
 import time
 from pathlib import Path
 
+import fastavro
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from eddyline_worker.config.input_settings import FileSettings, InputSettings
+from eddyline_worker.config.input_settings import FileSettings, InputSettings, RegistrySettings
 from eddyline_worker.inputs.files import open_table
+from eddyline_worker.inputs.formats.protobuf import ProtobufParser
+from testkit.apicurio import register, running_registry
 from testkit.messages import decoder_for, messages, noise
 
 
-def report(name, work, count, repeats):
+def microseconds(work, count, repeats):
     seconds = []
     for _ in range(repeats):
         start = time.process_time()
         work()
         seconds.append(time.process_time() - start)
-    print(f"| {name} | {min(seconds) / count * 1e6:.2g} µs |")
+    return f"{float(f'{min(seconds) / count * 1e6:.2g}'):g} µs"
 
 
-def time_messages(name, contents, **settings):
+def time_messages(name, contents, parse=orjson.loads, **settings):
+    """Beside `parse`, which only turns the same bytes into Python's objects."""
     batch = messages(contents)
     decoder = decoder_for(batch, **settings)
-    report(name, lambda: decoder.decode(batch), len(batch), repeats=15)
+    ours = microseconds(lambda: decoder.decode(batch), len(batch), repeats=15)
+    theirs = (
+        microseconds(lambda: [parse(it.value()) for it in batch], len(batch), repeats=15) if parse else ""
+    )
+    print(f"| {name} | {ours} | {theirs} |")
+
+
+def time_registry(records):
+    names = list(records[0])[:-1]
+    fields = [{"name": name, "type": ["null", "double"]} for name in names]
+    schema = {
+        "type": "record",
+        "name": "Row",
+        "fields": [*fields, {"name": "site", "type": ["null", "string"]}],
+    }
+    members = "".join(f"double {name} = {number}; " for number, name in enumerate(names, 2))
+    proto = f'syntax = "proto3"; message Row {{ string site = 1; {members}}}'
+    parsed, (row, _) = fastavro.parse_schema(schema), ProtobufParser(proto, []).message_type(b"\0")
+
+    def as_avro(record):
+        fastavro.schemaless_writer(buffer := io.BytesIO(), parsed, record)
+        return buffer.getvalue()
+
+    def from_avro(data):
+        return fastavro.schemaless_reader(io.BytesIO(data[5:]), parsed)
+
+    def from_protobuf(data):
+        return [value for _, value in row.FromString(data[6:]).ListFields()]
+
+    with running_registry() as url:
+        registry = RegistrySettings(registry_url=url)
+        frame = register(url, "avro-value", schema)
+        contents = [frame + as_avro(record) for record in records]
+        time_messages("The same in Avro, all nullable", contents, from_avro, registry=registry)
+        frame = register(url, "protobuf-value", proto, "PROTOBUF") + b"\0"
+        contents = [frame + row(**record).SerializeToString() for record in records]
+        time_messages("The same in Protobuf", contents, from_protobuf, registry=registry)
 
 
 def read(path):
@@ -37,13 +80,23 @@ def read(path):
 
 def main():
     rows, wide = noise(2000, 16), np.float32(noise(2000, 384))
-    named = [{f"sensor_{i}": value for i, value in enumerate(row)} for row in noise(2000, 30)]
+    named = [
+        {f"sensor_{i}": value for i, value in enumerate(row)} | {"site": f"s{n % 9}"}
+        for n, row in enumerate(noise(2000, 20))
+    ]
     time_messages("An array of 16", rows)
     time_messages("The same with an id", [{"id": f"r{i}", "features": row} for i, row in enumerate(rows)])
-    time_messages("30 named numbers", named)
-    time_messages("384 float32", [row.tobytes() for row in wide], format="float32")
-    time_messages("384 float32 in base64", [base64.b64encode(row.tobytes()) for row in wide], format="base64")
-    time_messages("An array of 16 with a bare `NaN`", [[np.nan, *row[1:]] for row in rows])
+    time_messages("20 named numbers and a category", named)
+    time_registry(named)
+    time_messages(
+        "Ten such records in a JSON message", [{"instances": named[i : i + 10]} for i in range(0, 2000, 10)]
+    )
+    time_messages("20 named numbers in quotes", [{k: str(v) for k, v in record.items()} for record in named])
+    time_messages("384 float32", [row.tobytes() for row in wide], None, format="float32")
+    time_messages(
+        "384 float32 in base64", [base64.b64encode(row.tobytes()) for row in wide], None, format="base64"
+    )
+    time_messages("An array of 16 with a bare `NaN`", [[np.nan, *row[1:]] for row in rows], json.loads)
     time_messages("Ten arrays of 16 in a message", [rows[i : i + 10] for i in range(0, 2000, 10)])
 
     values = np.random.default_rng(0).normal(size=(16, 1_000_000)).round(5)
@@ -52,7 +105,9 @@ def main():
         for kind, write in (("csv", pyarrow.csv.write_csv), ("parquet", pyarrow.parquet.write_table)):
             path = Path(folder) / f"rows.{kind}"
             write(table, path)
-            report(f"A row of 16 in {kind}", lambda path=path: read(path), len(table), repeats=3)
+            print(
+                f"| A row of 16 in {kind} | {microseconds(lambda path=path: read(path), len(table), 3)} | |"
+            )
 
 
 if __name__ == "__main__":

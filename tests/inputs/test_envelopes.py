@@ -1,5 +1,7 @@
 """Messages as other systems write them, with no settings unless the test gives some."""
 
+import base64
+
 import numpy as np
 import pytest
 
@@ -121,16 +123,22 @@ def long_rows(key, **extra):
     ]
 
 
-@pytest.mark.parametrize("key", ["_field", "name", "sensor"])
+@pytest.mark.parametrize("key", ["_field", "name", "sensor_id"])
 def test_one_measurement_in_each_record_is_not_pooled(key):
     first, second = watched(decode(long_rows(key)))[:2]
-    assert (first, second) == ({"t": ROWS[0][0], key: "t"}, {"p": 900 + ROWS[0][1], key: "p"})
+    assert (first["t"], second["p"], "p" in first) == (ROWS[0][0], 900 + ROWS[0][1], False)
+    assert layout_of(long_rows(key), scope="key", key_field=key).names == ("value",)
     assert layout_of(long_rows(key), features=("value",)).names == ("value",)
 
 
 def test_one_quantity_from_several_devices_is_one_feature():
     contents = [{"sensor": f"s{n % 3}", "value": a} for n, (a, _) in enumerate(ROWS)]
     assert layout_of(contents).describe() == "1 feature: value; categories: sensor"
+
+
+def test_a_value_beside_another_measurement_is_an_ordinary_field():
+    rows = [{"name": f"pump {n % 2}", "state": n % 3, "rpm": 900 + n * n % 11} for n in range(40)]
+    assert layout_of(rows).names == layout_of([rows[:4], rows[4:8], rows[8:12]]).names == ("rpm", "state")
 
 
 def test_opentelemetry_metrics():
@@ -161,6 +169,20 @@ def test_requests_or_responses_by_their_header():
     contents = [it for a, b in ROWS for it in (logged(b"in", {"x": a}), logged(b"out", {"y": b}))]
     decoded = decode(contents, filter=("header:ce_type=out",))
     assert (decoded.values[:, 0].tolist(), decoded.skipped) == ([b for _, b in ROWS], {"filtered": 12})
+
+
+@pytest.mark.parametrize("digits", [20240131, "20240131", 20240131000000])
+def test_a_time_field_of_calendar_digits(digits):
+    assert decode([{"day": digits, "a": a} for a, _ in ROWS], time_field="day").times[0] == 1_706_659_200
+
+
+def test_an_embedding_in_base64():
+    vectors = np.float32(noise(5, 40))
+    contents = [
+        {"data": [{"embedding": base64.b64encode(it).decode()}], "tokens": n % 2}
+        for n, it in enumerate(vectors)
+    ]
+    assert decode(contents).values.tolist() == vectors.tolist()
 
 
 def test_a_date_that_only_its_schema_shows():

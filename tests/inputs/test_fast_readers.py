@@ -13,7 +13,29 @@ from eddyline_worker.inputs.fields.reference import ReferenceReader
 from testkit.envelopes import ENVELOPES
 from testkit.messages import NO_REGISTRY, assert_readers_agree, decoder_for, layout_of, messages, noise
 
-ODD = [None, True, "1", "north", "", math.nan, math.inf, 2**63 + 1025, 10**400, -0.0, 7, -200, [], {}, [1, 2]]
+ODD = [
+    None,
+    True,
+    "1",
+    "north",
+    "",
+    "null",
+    "-NaN",
+    "1e999",
+    " 2",
+    "1_0",
+    "true",
+    math.nan,
+    math.inf,
+    2**63 + 1025,
+    10**400,
+    -0.0,
+    7,
+    -200,
+    [],
+    {},
+    [1, 2],
+]
 ODD += [{"a": 1.5}, [{"a": 1.5}], "x" * 300]
 KEYS = ["new", "a", "id", "in.b", "site", "instances", "metrics", "inputs", "features", "after", "data"]
 ROWS = np.round(noise(420, 2), 2).tolist()
@@ -91,7 +113,9 @@ def test_every_setting(settings, size):
 FAST = ["array", "record", "omitted when zero", "list of records", "list of arrays", "batch beside a number"]
 
 
-@pytest.mark.parametrize("name", [*FAST, "arrays beside an id", "batch in a CloudEvent", "Debezium"])
+@pytest.mark.parametrize(
+    "name", [*FAST, "arrays beside an id", "batch in a CloudEvent", "Debezium", "array in quotes"]
+)
 def test_usual_messages_never_reach_the_reference(name, monkeypatch):
     sound = ENVELOPES[name].messages(ROWS)
     monkeypatch.delattr(ReferenceReader, "read")

@@ -56,6 +56,9 @@ def beside_a_feature(name, values):
         ("order_date", 0 * N + 20_513, "timestamp"),
         ("ordered", 45_300 + N // 200, "timestamp"),
         ("month", 0 * N + 1, "timestamp"),
+        ("ORDERTIME", 1.7e12 + RNG.integers(0, 10**10, 500), "timestamp"),
+        ("period", 202_403 + N // 300, "timestamp"),
+        ("orderNo", RNG.integers(10**6, 10**7, 500), "id"),
         ("timestamp_ms", RNG.random(500), "timestamp"),
     ],
 )
@@ -76,6 +79,7 @@ def test_bookkeeping_is_left_out(name, values, why):
         ("prepaid", RNG.integers(0, 2, 500)),
         ("bid", RNG.integers(0, 200, 500)),
         ("miles_per_day", RNG.integers(17_000, 27_000, 500)),
+        ("sorted_hour", 5 + N // 40),
         ("errors", 0 * N),
     ],
 )

@@ -89,6 +89,10 @@ SAVED = {
     ),
     "JSON by columns": FRAME.to_json,
     "JSON with names beside rows": lambda path: FRAME.to_json(path, orient="split"),
+    "JSON of lists": lambda path: path.write_text(json.dumps(FRAME.to_dict("list"))),
+    "JSON with comments": lambda path: path.write_text(
+        "// rows\n" + FRAME.to_json(orient="records", indent=1)
+    ),
     "JSON with a schema": lambda path: FRAME.to_json(path, orient="table"),
     "UTF-16 lines": lambda path: path.write_text(FRAME.to_json(orient="records", lines=True), "utf-16"),
     "printed frame": lambda path: path.write_text(FRAME.to_string()),

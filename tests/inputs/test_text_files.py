@@ -48,11 +48,16 @@ SAME_AS_CLEAN = {
     + "".join(f"{a:,};{b};{c}\n" for a, b, c in ROWS).translate({44: 46, 46: 44}),
     "minus sign": CLEAN.replace(",-", ",\u2212"),
     "units row": CLEAN.replace("\n", "\nkPa,m/s,,\n", 1),
+    "dashes for units": CLEAN.replace("\n", "\n-,-,-,\n", 1),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "full-width digits": CLEAN.replace("7", "\uff17"),
     "units in cells": "a,b,c\n" + "".join(f"${a},{b} °C,{c}%\n" for a, b, c in ROWS),
     "accountants' negatives": re.sub(
         r"-([\d.]+),s", r"\1-,s", re.sub(r"-([\d.]+)(,[-\d])", r"(\1)\2", CLEAN)
     ),
     "lined up": each_line(lambda line: "".join(f"{cell:>12}" for cell in line.split(","))),
+    "spaces and a tab": each_line(lambda line: line.replace(",", "   ", 2).replace(",", "\t")),
+    "units and decimal commas": re.sub(r"(?m)^([\d,]+);", r"\1 kPa;", EUROPEAN),
     "header twice": CLEAN.replace("site 1\n", "site 1\na,b,c,site\n", 1),
     "annotated": "#group,false,false,true\n#datatype,double,double,string\n" + CLEAN,
     **{
@@ -174,6 +179,24 @@ def test_bad_rows_keep_their_offsets(save):
     assert result["misfits"] == [(41, None, "not_numbers"), (43, None, "missing")]
     np.testing.assert_equal(values[-1], [1, np.nan, 3])
     assert result["vectors"][-1][0] == 45
+
+
+def test_words_in_a_second_row_are_not_units(save):
+    assert replay(save("a,b\n1.5,2\nx,y\n3.5,1\n2.5,7\n"))[2]["misfits"] == [(1, None, "not_numbers")]
+
+
+def test_series_that_follow_each_other_are_put_in_order_of_time(save):
+    head = "#group,false,false,true\n,_time,_value,_field\n"
+    tables = [
+        head + "".join(f",2024-01-01T00:00:{n:02}Z,{row[place]},{name}\n" for n, row in enumerate(ROWS))
+        for place, name in enumerate("ab")
+    ]
+    result = replay(save("\n".join(tables)))[2]
+    assert (result["messages"], result["rejects"], result["misfits"]) == (80, [], [])
+    assert [row[5] for row in result["vectors"][2:4]] == [
+        {"a": ROWS[1][0], "_field": "a"},
+        {"b": ROWS[1][1], "_field": "b"},
+    ]
 
 
 def test_a_last_row_of_totals_is_not_data(save):

@@ -93,7 +93,7 @@ class InputTopic:
         try:
             content = self._documents.read(message)
             self._envelope = (
-                self._envelope or find_envelope([Document(message, content)], self._inputs)[0].envelope
+                self._envelope or find_envelope([Document(message, content)], self._inputs).envelope
             )
             rows, _ = open_envelope(content, self._envelope)
         except BadInput as bad:

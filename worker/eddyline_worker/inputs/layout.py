@@ -30,12 +30,14 @@ def listing(names: Sequence[str], most: int = 8) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
+Splitting = Literal["rows", "tensors", "columns", "pairs", "skip"]
+Uncovering = Literal["named", "text", "cells", "flat", "sparse", "typed", "connect", "date"]
+
+
 class Step(Struct, frozen=True, omit_defaults=True):
     """One layer of an envelope. It does nothing to a record that lacks `path`. See `envelopes/steps.py`."""
 
-    kind: Literal[
-        "rows", "tensors", "columns", "pairs", "named", "text", "cells", "sparse", "typed", "connect", "skip"
-    ]
+    kind: Literal[Splitting, Uncovering]
     path: Keys = ()
     into: Keys = ()  # the object that receives the fields that the step uncovers
     names: Keys = ()  # where their names are

@@ -10,6 +10,7 @@ Mark = Literal[".", ","]
 MARKS: dict[str, Mark] = {"point": ".", "comma": ","}
 MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "nil", "\\n", "?", "-", "--", "."}
 _GROUPERS = " '\u2019\u00a0\u202f"  # between thousands, beside whichever of . and , is not the decimal mark
+_PLAIN = {0x2212: "-", **{0xFF00 + code: chr(0x20 + code) for code in range(1, 0x1A)}}  # and full-width forms
 _CURRENCY = "[$€£¥₹]"
 
 
@@ -22,6 +23,7 @@ def _spelled_with(mark: Mark) -> re.Pattern[str]:
     return re.compile(rf"(\(?)([+-]?)(?:({_CURRENCY})\s?)?(-?)({digits})(?:\s?({unit}))?(-?)(\)?)")
 
 
+_SIMPLE = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _SPELLINGS = {mark: _spelled_with(mark) for mark in MARKS.values()}
 
 
@@ -31,7 +33,9 @@ def is_missing(text: str) -> bool:
 
 def parse_numeral(text: str, mark: Mark) -> tuple[float, str] | None:
     """The number and its unit. Accountants write a negative number as (3.3) or 3.3-."""
-    text = text.strip().replace("\u2212", "-")
+    if mark == "." and _SIMPLE.fullmatch(text):
+        return float(text), ""
+    text = text.strip() if text.isascii() else text.strip().translate(_PLAIN)
     match = _SPELLINGS[mark].fullmatch(text) if len(text) < 400 else None
     if match is None:
         return (float(text), "") if re.fullmatch(r"(?ai)[+-]?inf(inity)?", text) else None
@@ -41,6 +45,10 @@ def parse_numeral(text: str, mark: Mark) -> tuple[float, str] | None:
         return None
     number = float(re.sub(rf"[^0-9eE+\-{mark}]", "", digits).replace(",", "."))
     return -number if signs in ("(", "-") else number, before + after
+
+
+def is_numeral(text: str) -> bool:
+    return any(parse_numeral(text, mark) for mark in _SPELLINGS)
 
 
 def looks_numeric(text: str) -> bool:

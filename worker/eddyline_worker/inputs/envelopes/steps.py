@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from eddyline.table import text_of
 from eddyline_worker.inputs.batch import BadInput
-from eddyline_worker.inputs.formats.documents import parse_json
+from eddyline_worker.inputs.formats.documents import parse_json, unpack_base64
 from eddyline_worker.inputs.layout import BARE, Keys, Step, dotted, listing
 from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_ROWS, MAX_VALUES
 from eddyline_worker.inputs.records import Record, lookup, replaced, without
@@ -19,6 +20,8 @@ _TYPE_KEY = re.compile(
     r"double|float|int|long|string|boolean|\$(number[A-Za-z]+|oid|date)|N|S|BOOL"
     r"|(double|float|int|integer|string|bool|boolean)(Value|_value)"
 )
+TIME_KEY = re.compile(r"b?t|ts|.*time.*", re.I)
+_SHORTEST_PACKED = 170  # characters of base64, which hold 32 floats
 
 
 def open_envelope(document: object, steps: Sequence[Step]) -> tuple[list[Record], bool]:
@@ -161,8 +164,9 @@ def _pairs(record: Any, items: Any, step: Step) -> object:
     for item in items:
         name = lookup(item, step.names)
         if not rows or (isinstance(name, str) and name in rows[-1][1]):
-            # The other keys, such as a time, hold until an item gives them again.
-            rows.append(((rows[-1][0] if rows else {}) | item, {}))
+            # Texts and times beside the first value hold until an item gives them again.
+            rest = {key: it for key, it in item.items() if isinstance(it, str) or TIME_KEY.fullmatch(key)}
+            rows.append(((rows[-1][0] if rows else {}) | rest, {}))
             check_size(len(rows), len(rows[-1][0]) + len(record if step.path else ()))
         if isinstance(name, str):
             rows[-1][1][name] = next((item[key] for key in keys if item.get(key) is not None), None)
@@ -183,13 +187,16 @@ def _named(record: Record, name: Any, step: Step) -> object:
 
 
 def parse_text(text: object) -> object:
-    """The object or list that a string holds: as JSON, as JSON in base64, or as numbers. Otherwise None."""
+    """The object or list that a string holds: as JSON, as numbers, or as either in base64."""
     if not isinstance(text, str) or len(text := text.strip()) < 2:
         return None
     with suppress(BadInput, ValueError):
         if text[0] in "{[" or text.startswith(("ey", "W")):
             found = parse_json(text if text[0] in "{[" else base64.b64decode(text, validate=True).decode())
             return found if isinstance(found, list | dict) else None
+    with suppress(BadInput):  # random bytes would soon make a huge float
+        if len(text) > _SHORTEST_PACKED and max(map(abs, packed := unpack_base64(text))) < 1e4:
+            return packed
     with suppress(ValueError):  # as NumPy and PostgreSQL print arrays, or with nothing around them
         numbers = [float(item) for item in re.split(r"\s*[,;]\s*|\s+", text.strip("[]{}() \n"))]
         return numbers if text[0] in "[{" or text.count(".") > 1 else None
@@ -208,8 +215,20 @@ def _cells(record: Record, items: Any, step: Step) -> object:
     return replaced(record, step.path[:-1], lookup(without(record, step.path), step.path[:-1]) | cells)
 
 
+def _flat(record: Record, items: Any, step: Step) -> object:
+    while isinstance(items, list) and items and all(isinstance(item, list) for item in items):
+        items = [item for part in items for item in part]
+    return replaced(record, step.path, items)
+
+
+def _date(record: Record, digits: Any, step: Step) -> object:
+    """20240131 or 20240131235959 as ISO 8601."""
+    text = text_of(digits).ljust(14, "0")
+    return replaced(record, step.path, f"{text[:8]}T{text[8:]}") if text.isdigit() else record
+
+
 def _sparse(record: Record, indices: Any, step: Step) -> object:
-    """Indices beside values become an array, in the place of the values. `names` leads to its size."""
+    """Indices beside values become an array, at `into`. `names` leads to its size."""
     size, [path] = step.length or 0, step.values
     dense = [0.0] * size
     try:
@@ -221,7 +240,7 @@ def _sparse(record: Record, indices: Any, step: Step) -> object:
         ) from None
     rest = without(record, step.path)
     rest = rest if lookup(rest, step.names) is None else without(rest, step.names)
-    return replaced(rest, path, dense)
+    return replaced(rest, step.into, dense)
 
 
 def unwrapped(value: Any, depth: int = MAX_DEPTH) -> Any:
@@ -265,6 +284,8 @@ _STEPS: dict[str, Callable[[Any, Any, Step], object]] = {
     "named": _named,
     "text": _text,
     "cells": _cells,
+    "flat": _flat,
+    "date": _date,
     "sparse": _sparse,
     "typed": lambda record, _, step: found if isinstance(found := unwrapped(record), dict) else record,
     "connect": lambda record, schema, _: record | {"payload": with_types(record.get("payload"), schema)},

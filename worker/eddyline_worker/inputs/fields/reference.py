@@ -11,8 +11,8 @@ from eddyline_worker.inputs.envelopes.steps import check_size, is_deletion, open
 from eddyline_worker.inputs.fields.columns import Cells, Part
 from eddyline_worker.inputs.fields.roles import Roles
 from eddyline_worker.inputs.formats.documents import DocumentReader, unpacked
-from eddyline_worker.inputs.layout import Field, Keys, Path, listing
-from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_REPEATED_KEY_BYTES, MAX_UNKNOWN
+from eddyline_worker.inputs.layout import Field, Keys, Path, dotted, listing
+from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_REPEATED_KEY_BYTES, MAX_UNKNOWN
 from eddyline_worker.inputs.records import Record, lookup
 from eddyline_worker.inputs.values import as_key, as_number, kind_of
 
@@ -112,6 +112,9 @@ class ReferenceReader:
     ) -> None:
         for key, value in record.items():
             path = (*prefix, key)
+            is_spare = len(unknown) >= MAX_UNKNOWN and not isinstance(value, dict) and path not in unknown
+            if len(key) > MAX_NAME_LENGTH or (is_spare and dotted(path) not in self._roles.needed):
+                continue  # before the roles work it out, and remember it
             if isinstance(value, dict) and len(path) < MAX_DEPTH and not self._roles.skips(path):
                 self._find_watched(value, path, cells, unknown)
             role = self._roles.of(path)

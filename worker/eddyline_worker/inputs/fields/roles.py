@@ -52,7 +52,8 @@ class Roles:
         self._left_out = {name: why for name, why in layout.left_out if why != IGNORED}
         self._named = {*settings.categories, *settings.watch}
         needed = [*self.features, *self.handles, *self._watched, *(tuple(n.split(".")) for n in self._named)]
-        self._needed = {dotted(prefix) for path in needed for prefix in prefixes(path)}
+        # The names of the fields that are asked for, and of the objects that hold them.
+        self.needed = {dotted(prefix) for path in needed for prefix in prefixes(path)}
         self.of = lru_cache(_REMEMBERED_PATHS)(self._of)
         self.skips = lru_cache(_REMEMBERED_PATHS)(self._skips)
         self.watched = {path: role for path in self._watched if (role := self.of(path))}
@@ -78,7 +79,7 @@ class Roles:
         """Whether nothing at this path or inside it is read."""
         name = dotted(path)
         ignored = any(matches((it,), name) for it in self.settings.ignore if "?" not in it)
-        return name not in self._needed and (ignored or bool(self._reasons(path) - {UNLISTED}))
+        return name not in self.needed and (ignored or bool(self._reasons(path) - {UNLISTED}))
 
     def _reasons(self, path: Path) -> set[str]:
         return {why for prefix in prefixes(path) if (why := self._left_out.get(dotted(prefix)))}

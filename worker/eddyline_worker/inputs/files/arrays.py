@@ -60,6 +60,7 @@ def workbook_as_csv(path: Path, name: str | None) -> Iterator[bytes]:
             sheets = [
                 sheet for sheet in book.worksheets if sheet.title == name or (not name and _is_used(sheet))
             ]
+            sheets = sheets or ([] if name else book.worksheets[:1])
             if len(sheets) != 1:
                 raise UsageError(
                     f"set --sheet to one of {listing([it.title for it in sheets or book.worksheets])}"

@@ -5,16 +5,17 @@ import io
 import re
 from collections import Counter
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from eddyline_worker.config.input_settings import FileSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.layout import listing
 from eddyline_worker.inputs.limits import MAX_FEATURES, MAX_MESSAGE_BYTES
-from eddyline_worker.inputs.numerals import MARKS, Mark, decimal_mark, is_missing, looks_numeric
+from eddyline_worker.inputs.numerals import MARKS, Mark, decimal_mark, is_missing, is_numeral, looks_numeric
 
 STUDIED_ROWS = 1000
+_WIDE_GAP = r"[ \t]{2,}|\t"
 SEPARATORS = "\t;|,"  # commas come last, so that they lose a tie: they may be decimal marks
 
 
@@ -23,6 +24,7 @@ class Dialect(NamedTuple):
     gaps: str | None  # runs of spaces that stand for the separator
     skip_lines: int  # everything above the first data row, the header included
     names: list[str]
+    annotations: list[str]  # the first cells of lines above the header, such as #datatype
     text_columns: set[str]
     decimal: Mark | None
 
@@ -44,15 +46,16 @@ def find_dialect(head: str, options: FileSettings, decimal: str) -> Dialect:
     searched = grid.lines if options.skip_lines is None else grid.lines[:1]
     header = None if options.header == "no" else grid.header(searched, certain=options.header == "yes")
     start = header.end if header else next((line.start for line in searched if grid.has_numbers(line)), 0)
-    for line in [line for line in grid.lines if line.start >= start][:2] if header else ():
-        start = line.end if grid.holds_units(line) else start
+    below = [line for line in grid.lines if line.start >= start][:2] if header and grid.numeric else []
+    start = max([start, *(line.end for line in takewhile(grid.holds_units, below))])
     rows = [line.cells for line in grid.full if line.start >= start]
     names = _names(grid.aligned(header.cells) if header else [""] * grid.width, grid.width)
     others = set(range(grid.width)) - set(grid.numeric)
     text = {names[column] for column in others if not all(is_missing(row[column]) for row in rows)}
     numerals = (row[column] for row in rows for column in grid.numeric)
     mark = MARKS.get(decimal) or decimal_mark(set(numerals), separator)
-    return Dialect(separator, gaps, skip + start, names, text, mark)
+    annotations = [it.cells[0] for it in grid.lines if it.start < start and it.cells[0].startswith("#")]
+    return Dialect(separator, gaps, skip + start, names, annotations, text, mark)
 
 
 def _gaps(lines: list[str]) -> str | None:
@@ -60,13 +63,13 @@ def _gaps(lines: list[str]) -> str | None:
     rows = [line.strip() for line in lines[:STUDIED_ROWS] if line.strip()]
     if not any(re.search(r"^ |  \S", line) for line in lines[:STUDIED_ROWS][-100:]):
         return None
-    cells = [re.split(" {2,}", row) for row in rows[len(rows) // 4 :]]
+    cells = [re.split(_WIDE_GAP, row) for row in rows[len(rows) // 4 :]]
     joins_numbers = any(
         " " in cell and all(map(looks_numeric, cell.split())) for row in cells for cell in row
     )
     if len(set(map(len, cells))) == 1 < len(cells[0]) and not joins_numbers:
-        return " {2,}"
-    return r"(?<!\d-\d\d) +| +(?!\d\d:)"
+        return _WIDE_GAP
+    return r"(?<!\d-\d\d)[ \t]+|[ \t]+(?!\d\d:)"
 
 
 def with_tabs(text: str, gaps: str) -> str:
@@ -81,13 +84,18 @@ def _sniff_separator(lines: list[str]) -> str:
     if re.fullmatch(r"[^,]+\n(-?\d+\n)*-?\d+,\d+(\n-?\d+(,\d+)?)*", "\n".join(filled)):
         raise UsageError("set --separator to ';' if the commas are decimal marks, and otherwise to ','")
     sample = "\n".join(filled[len(filled) // 4 :][-40:])
+    if (
+        sum(bool(re.match(r"-?[\d.]+ {2,}-?[\d.]+\s", line)) for line in sample.split("\n"))
+        > sample.count("\n") / 2
+    ):
+        return " "  # even if a tab comes later in the line
     sniffer = csv.Sniffer()
     regular = []
     for candidate in SEPARATORS:
         with suppress(csv.Error):
             regular.append(sniffer.sniff(sample, candidate).delimiter)
     if regular:  # decimal commas are regular too, and so are tags such as a|b
-        return max(regular, key=lambda mark: sum(map(looks_numeric, sample.replace(mark, "\n").split("\n"))))
+        return max(regular, key=lambda mark: sum(map(is_numeral, sample.replace(mark, "\n").split("\n"))))
     # Ragged rows defeat the sniffer, and so does a single column.
     commonest = max(SEPARATORS, key=sample.count)
     return " " if commonest not in sample and sample.count(" ") > sample.count("\n") else commonest
@@ -127,7 +135,8 @@ class Grid:
     def holds_units(self, line: Line) -> bool:
         """Whether a line below the header has only words above the numbers, such as units or a rule."""
         cells = [line.cells[i] for i in self.numeric if i < len(line.cells)]
-        return not any(map(looks_numeric, cells)) and not all(map(is_missing, cells))
+        is_a_gap = all(map(is_missing, cells)) and not all(map(is_missing, line.cells))
+        return not any(map(looks_numeric, cells)) and not is_a_gap
 
     def aligned(self, header: list[str]) -> list[str]:
         """The names, each above its column."""
@@ -151,15 +160,9 @@ class Grid:
                 return best or line
             if not words and 2 * len(numbers) > len(self.numeric):  # the data has begun
                 return best or (line if certain else None)
-            # A comment counts for little: it is the header only if nothing else is.
-            named = (
-                0.5
-                if cells[0].startswith("#")
-                and cells[0] != "#"
-                and len(cells) > 1
-                and line.cells[0][:2] != "# "
-                else sum(map(bool, cells)) + (len(line.cells) == self.width)
-            )
+            named: float = sum(map(bool, cells)) + (len(line.cells) == self.width)
+            if re.match(r"#\w", line.cells[0]):  # an annotation is the header only if nothing else is
+                named = 0.5
             if words and (certain or 2 * words >= len(self.numeric)) and named > most:
                 best, most = line, named
         return best or (lines[0] if certain else None)

@@ -5,21 +5,25 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import PurePath
+from typing import Any
 
 from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.envelopes.steps import lists_records
 from eddyline_worker.inputs.files.blocks import MessageBlock, encode
-from eddyline_worker.inputs.files.streams import Stream, whole_lines
+from eddyline_worker.inputs.files.streams import CHUNK_BYTES, Stream, whole_lines
 from eddyline_worker.inputs.formats.influx import parse_lines
 from eddyline_worker.inputs.limits import MAX_MESSAGE_BYTES
 
 MAX_JSON_BYTES = 128 << 20  # of a file that is not JSON Lines, and so is read whole
 _BLOCK_ROWS = 2**12
+_INDEX = re.compile(r"\d")  # a row number or a time
+_COMMENTS = (b"#", b"// ", b"```")
+_COMMENT = re.compile(rb"(?m)^(%s).*" % b"|".join(_COMMENTS))
 
 
 def holds_messages(text: Stream, name: str, settings: InputSettings) -> bool:
-    suffix, start = PurePath(name.lower()).suffix, text.head.lstrip()
+    suffix, start = PurePath(name.lower()).suffix, _COMMENT.sub(b"", text.head).lstrip()
     if suffix in (".csv", ".tsv"):
         return False
     is_base64 = settings.format == "base64" and not settings.features
@@ -28,16 +32,16 @@ def holds_messages(text: Stream, name: str, settings: InputSettings) -> bool:
 
 
 def read_messages(text: Stream, is_file: bool) -> Iterator[MessageBlock]:
-    first, _, rest = text.head.lstrip().partition(b"\n")
+    first, second = [*_COMMENT.sub(b"", text.head).strip().splitlines(), b"", b""][:2]
     # JSON Lines has a whole value on its first line. So has a file of one line, but that may be a table.
-    is_one_line = not rest.strip() and b"\r" not in first.strip() and (is_file or first == text.head)
-    is_open = first.strip().endswith((b"[", b"{", b",")) or rest.lstrip().startswith((b",", b"]"))
+    is_one_line = first == text.head or (is_file and not second and len(text.head) < CHUNK_BYTES)
+    is_open = first.strip().endswith((b"[", b"{", b",")) or second.lstrip().startswith((b",", b"]"))
     if first.startswith((b"[", b"{")) and (is_one_line or is_open):
         messages = map(encode, chain.from_iterable(map(_records, _documents(text))))
         yield from map(MessageBlock, iter(lambda: list(islice(messages, _BLOCK_ROWS)), []))
         return
     for data in whole_lines(text.chunks, MAX_MESSAGE_BYTES, "a line"):
-        if lines := [line for line in data.splitlines() if line.strip() and not line.startswith(b"#")]:
+        if lines := [line for line in data.splitlines() if line.strip() and not line.startswith(_COMMENTS)]:
             yield MessageBlock(lines)
 
 
@@ -47,7 +51,7 @@ def _documents(stream: Stream) -> Iterator[object]:
         raise UsageError(
             f"it is over the limit of {MAX_JSON_BYTES >> 20} MiB for JSON; save it as JSON Lines"
         )
-    text, decoder, end = data.decode(), json.JSONDecoder(), 0
+    text, decoder, end = _COMMENT.sub(b"", data).decode(), json.JSONDecoder(), 0
     while start := re.compile(r"[^\s,]").search(text, end):
         try:
             document, end = decoder.raw_decode(text, start.start())
@@ -56,17 +60,13 @@ def _documents(stream: Stream) -> Iterator[object]:
         yield document
 
 
-def _records(document: object) -> list[object]:
-    """An array's items are rows, and so are those of pandas's default form, {column: {index: value}}."""
-    if isinstance(document, list) and lists_records(document):
-        return document
-    columns = list(document.values()) if isinstance(document, dict) else []
-    if (
-        isinstance(document, dict)
-        and columns
-        and all(isinstance(it, dict) and it.keys() == columns[0].keys() for it in columns)
-    ):
-        if len(columns[0]) > len(columns) or all(key.isdigit() for key in columns[0]):
-            return [{name: column[index] for name, column in document.items()} for index in columns[0]]
-        return columns if len(columns) > 20 else [document]
-    return [document]
+def _records(document: Any) -> list[object]:
+    """An array's items are rows. pandas also writes {column: {index: value}} and {index: {column: value}}."""
+    if lists_records(document):
+        return list(document)
+    inner = list(document.values()) if isinstance(document, dict) else []
+    if not inner or not all(isinstance(it, dict) and it.keys() == inner[0].keys() for it in inner):
+        return [document]
+    if all(map(_INDEX.match, inner[0])):
+        return [{name: column[index] for name, column in document.items()} for index in inner[0]]
+    return inner if all(map(_INDEX.match, document)) else [document]

@@ -23,6 +23,7 @@ from eddyline_worker.inputs.files import streams
 from eddyline_worker.inputs.files.arrays import read_arrow, read_npy, read_parquet, workbook_as_csv
 from eddyline_worker.inputs.files.blocks import Block, ColumnBlock
 from eddyline_worker.inputs.files.messages import holds_messages, read_messages
+from eddyline_worker.inputs.files.series import in_order_of_time
 from eddyline_worker.inputs.files.streams import Stream
 from eddyline_worker.inputs.files.text import read_text_table
 from eddyline_worker.inputs.layout import listing
@@ -47,7 +48,7 @@ def read_blocks(path: str, settings: InputSettings, options: FileSettings) -> Ge
             try:
                 with ExitStack() as opened:
                     reader = _FileReader(None if path == "-" else Path(path, part), settings, options, opened)
-                    for block in reader.blocks():
+                    for block in in_order_of_time(reader.blocks()):
                         yield _with_partition(block, part)
                         advance(len(block), reader.done and (number + reader.done) / len(parts))
             except UsageError as error:

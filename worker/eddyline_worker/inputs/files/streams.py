@@ -2,13 +2,13 @@
 
 import codecs
 import io
+import json
 import lzma
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from typing import IO, Any
 
-import charset_normalizer
 import pyarrow as pa
 
 from eddyline_worker.errors import UsageError
@@ -19,8 +19,6 @@ FREE_BYTES, MOST_EXPANSION = 64 << 20, 500
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"\xfd7zXZ": "xz"}
 _CODECS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
-# Other encodings of one byte cannot be told from cp1252, and a wrong guess would change a field's name.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 NOT_TEXT = "this is not text in the expected encoding; set --encoding, for example to cp1252 or shift_jis"
 
 
@@ -36,11 +34,11 @@ class Stream(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         """As much as is asked for, unless the stream ends first."""
-        data = self._chunk.read(size)
+        data = bytearray(self._chunk.read(size))
         while len(data) != size and (chunk := next(self.chunks, b"")):
             self._chunk = io.BytesIO(chunk)
             data += self._chunk.read(size - len(data) if size > 0 else -1)
-        return data
+        return bytes(data)
 
 
 def chunks_of(file: IO[bytes] | Any) -> Iterator[bytes]:
@@ -68,19 +66,21 @@ def check_expansion(size: int, packed_size: int) -> None:
 
 
 def as_utf8(stream: Stream, encoding: str | None) -> Iterator[bytes]:
-    if encoding is None:
-        # An incomplete last character would rule out the right encoding.
-        head = (
-            stream.head[: (stream.head.rfind(b"\n") + 1) // 4 * 4 or None]
-            if b"\0" in stream.head
-            else stream.head[: stream.head.rfind(b"\n") + 1 or None]
-        )
-        found = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0).best()
-        encoding = found.encoding if found else "utf_8"
+    encoding = encoding or _encoding_of(stream.head)
     chunks = stream.chunks
     if codecs.lookup(encoding).name != "utf-8":
         chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))  # type: ignore[assignment]
     return chain([next(chunks, b"").removeprefix(codecs.BOM_UTF8)], chunks)
+
+
+def _encoding_of(head: bytes) -> str:
+    """A statistical guess would not do: among digits, it takes UTF-8's minus sign for three letters."""
+    encoding = json.detect_encoding(head).removesuffix("-sig")
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(head)
+    except UnicodeError:
+        return "cp1252"
+    return encoding
 
 
 def whole_lines(chunks: Iterator[bytes], longest: int, what: str) -> Iterator[bytes]:

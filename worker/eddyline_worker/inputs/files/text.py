@@ -136,10 +136,10 @@ def _rows(stream: io.RawIOBase, dialect: Dialect) -> Iterator[Piece]:
             _check_quotes(cell, dialect)
         while ragged and ragged[0].number <= number + len(batch):
             before = ragged[0].number - number
-            yield from _without_blanks(batch[:before])
+            yield from _data_rows(batch[:before], dialect)
             yield from _broken(ragged.popleft(), dialect)
             batch, number = batch[before:], number + before + 1
-        yield from _without_blanks(batch)
+        yield from _data_rows(batch, dialect)
         number += len(batch)
     for row in ragged:
         yield from _broken(row, dialect)
@@ -175,30 +175,28 @@ def _without_totals(pieces: Iterator[Piece]) -> Iterator[Piece]:
     if isinstance(last, pa.RecordBatch):
         cells = [column[-1].as_py() or "" for column in last.columns]
         if cells[0].strip(" :").lower() in ("total", "totals", "grand total", "sum"):
-            yield from _without_blanks(last[:-1])
+            yield from [last[:-1]] if len(last) > 1 else []
             last = BrokenRow([msgspec.json.encode(",".join(cells))], "the last row holds totals")
     if last is not None:
         yield last
 
 
-def _without_blanks(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Spreadsheets save an empty row as a run of separators, and joined files repeat their header."""
-    is_header = pc.equal(batch.columns[-1], batch.schema.names[-1]).fill_null(False)
-    if is_header.true_count and batch.num_columns > 1:
-        batch = batch.filter(
-            pc.invert(
-                pc.and_(is_header, pc.equal(batch.columns[-2], batch.schema.names[-2]).fill_null(False))
-            )
-        )
-    if all(column.null_count for column in batch.columns):
-        batch = batch.filter(np.any([column.is_valid() for column in batch.columns], axis=0))
-    if len(batch):
-        yield batch
+def _data_rows(batch: pa.RecordBatch, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+    """Spreadsheets save an empty row as a run of separators, and joined tables repeat their header."""
+    columns, names = batch.columns, dialect.names
+    is_spare = pc.is_in(columns[0], pa.array(dialect.annotations, pa.string()))
+    if len(names) > 1:
+        is_header = pc.and_(pc.equal(columns[-1], names[-1]), pc.equal(columns[-2], names[-2]))
+        is_spare = pc.or_(is_spare, is_header.fill_null(False))
+    if all(column.null_count for column in columns):
+        is_spare = pc.or_(is_spare, np.all([column.is_null() for column in columns], axis=0))
+    if len(batch) > is_spare.true_count:
+        yield batch.filter(pc.invert(is_spare)) if is_spare.true_count else batch
 
 
 def _broken(row: csv.InvalidRow, dialect: Dialect) -> Iterator[BrokenRow]:
     _check_quotes(row.text, dialect)
-    if row.text.strip(f"{dialect.separator} \t\x1a") and not row.text.startswith("#"):
+    if row.text.strip(f"{dialect.separator} \t\x1a") and not row.text.startswith(("#", "```")):
         yield BrokenRow(
             [msgspec.json.encode(row.text)],
             f"the row has {row.actual_columns} cells, not {row.expected_columns}",

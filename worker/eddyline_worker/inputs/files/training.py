@@ -79,21 +79,21 @@ class TrainingFile:
     def _match(self, messages: Sequence[Message]) -> Layout:
         """The file's own layout."""
         # A filter that picks rows from the stream may name a field that a clean file does not have.
-        known = take_sample(messages, replace(self._settings, filter=()), RegistrySettings())[0].paths
+        known = take_sample(messages, replace(self._settings, filter=()), RegistrySettings()).paths
         tests = [
             text
             for text in self._settings.filter
             if Condition.parse(text).field in known and not Condition.parse(text).on_header
         ]
         self._settings = replace(self._settings, filter=tuple(tests))
-        sample, outer = take_sample(messages, self._settings, RegistrySettings())
+        sample = take_sample(messages, self._settings, RegistrySettings())
         stream = self._stream
         time_path = stream.time_path and _find(sample, stream.time_path, stream)
         found = {field: own for field in stream.fields if (own := self._as_in_file(sample, field))}
         self.features, features = list(found), list(found.values())
         is_positional = all(field.length or field.name.endswith("]") for field in stream.fields)
         if stream.fields and not found and is_positional:
-            self.features, features = list(stream.fields), self._in_order(sample, outer, time_path)
+            self.features, features = list(stream.fields), self._in_order(sample, time_path)
         watched = {
             field: own
             for field in self._watched
@@ -128,11 +128,11 @@ class TrainingFile:
             replace(own, kind=field.kind) if isinstance(own, Field) and own.length == field.length else None
         )
 
-    def _in_order(self, sample: Sample, outer: set[Path], time_path: Path | None) -> list[Field]:
+    def _in_order(self, sample: Sample, time_path: Path | None) -> list[Field]:
         """An array has no names, so it takes the file's features from left to right."""
         order = list(sample.fields)
         fields = sorted(
-            Choice(sample, outer, "topic", {time_path}, time_path).features,
+            Choice(sample, {time_path}).features,
             key=lambda it: order.index(it.path),
         )
         for chosen in (fields, [field for field in fields if not is_output(field.name)]):

@@ -15,6 +15,7 @@ from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 
 from eddyline_worker.inputs.batch import BadInput
+from eddyline_worker.inputs.layout import listing
 from eddyline_worker.inputs.values import MOMENTS, scaled
 
 # A registry lets a schema import from these without a reference.
@@ -29,7 +30,10 @@ class ProtobufParser:
             for name, source in (*references, ("eddyline-message.proto", text)):
                 files[name] = files.get(name) or _compile(name, source, files)
             self._file = _add(name, files, pool)
-        except (subprocess.CalledProcessError, TypeError):
+        except subprocess.CalledProcessError as error:
+            why = listing(error.stderr.decode(errors="replace")[:200].splitlines()[:1])
+            raise BadInput("bad_schema", f"the registered Protobuf schema does not compile: {why}") from None
+        except TypeError:
             raise BadInput("bad_schema", "the registered Protobuf schema is not valid") from None
         self._pool = pool
 

@@ -32,11 +32,11 @@ def infer_layout(
     more_may_come: bool = True,
 ) -> Layout:
     """Raises Unsettled, with the reason, while the messages show no layout."""
-    sample, outer = take_sample(messages, settings, registry)
+    sample = take_sample(messages, settings, registry, scope)
     id_path = sample.find(settings.id_field, "--id-field") if settings.id_field else _usual_id(sample)
     time_path = _time_path(sample, settings.time_field) if settings.time_field else None
     key_path = sample.find(settings.key_field, "--key-field") if settings.key_field else None
-    choice = Choice(sample, outer, scope, {id_path, time_path}, time_path)
+    choice = Choice(sample, {id_path, time_path})
     if (width := sum(field.width for field in choice.features)) > MAX_FEATURES:
         raise too_wide(width)
     if more_may_come:
@@ -61,9 +61,9 @@ def infer_layout(
 
 
 def take_sample(
-    messages: Sequence[Message], settings: InputSettings, registry: RegistrySettings
-) -> tuple[Sample, set[Path]]:
-    """The messages in their envelope, and the fields that describe a whole message."""
+    messages: Sequence[Message], settings: InputSettings, registry: RegistrySettings, scope: Scope = "topic"
+) -> Sample:
+    """Raises Unsettled if the messages have no record to learn from."""
     reader, documents, faults = DocumentReader(settings, registry), [], Counter[str]()
     wanted = list(filter(reader.wants, messages))
     for message in wanted:
@@ -71,7 +71,7 @@ def take_sample(
             documents.append(Document(message, reader.read(message)))
         except BadInput as bad:
             faults[bad.detail] += 1
-    sample, outer = find_envelope(documents, settings)
+    sample = find_envelope(documents, settings, scope)
     if (messages and not wanted) or (sample.paths and not sample.records):
         raise Unsettled(f"no record passes --filter {listing(settings.filter)}", may_pass=True)
     if not sample.records:
@@ -81,7 +81,7 @@ def take_sample(
         raise Unsettled(f"the records have no fields, or too many for the limit of {MAX_FEATURES} features")
     for condition in settings.conditions:
         sample.filter_path(condition)
-    return sample, outer
+    return sample
 
 
 def _usual_id(sample: Sample) -> Path:

@@ -15,12 +15,15 @@ from eddyline.table import text_of
 from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.batch import BadInput
+from eddyline_worker.inputs.envelopes.steps import parse_text
 from eddyline_worker.inputs.formats.documents import unpacked
 from eddyline_worker.inputs.inference.sample import Unsettled
 from eddyline_worker.inputs.layout import Field, Path, dotted
 from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_FEATURES
-from eddyline_worker.inputs.numerals import MARKS, decimal_mark, is_missing, parse_numeral
+from eddyline_worker.inputs.numerals import MARKS, decimal_mark, is_missing, is_numeral, parse_numeral
 from eddyline_worker.inputs.values import as_number, kind_of
+
+EMBEDDING_LENGTH = 32  # numbers that stand beside an array this long describe it, and are not part of it
 
 NUMBER, TEXT = "a number", "text"
 # These reasons mean that there are numbers which could not be read.
@@ -29,7 +32,7 @@ RECORDS = "a list of records; see --rows-field"
 SEVERAL_UNITS = "numbers in several units"
 DOUBTFUL_MARK = "numbers such as 1,234; set --decimal"
 NO_SCALE = "decimals without their scale; send the schema, or set decimal.handling.mode=double"
-NO_SIZE = "a sparse vector without its size"
+NO_SIZE = f"a sparse vector without its size, or over the limit of {MAX_FEATURES}"
 TOO_DEEP = f"nested over the limit of {MAX_DEPTH} levels"
 UNREAD = {VARIES, RECORDS, SEVERAL_UNITS, DOUBTFUL_MARK, NO_SCALE, NO_SIZE, TOO_DEEP}
 
@@ -75,6 +78,15 @@ def numbers_of(field: Field, values: Collection[Any]) -> Floats:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
+def has_numbers(value: Any, depth: int = MAX_DEPTH) -> bool:
+    if isinstance(value, list | dict):
+        items = value.values() if isinstance(value, dict) else value[:64]
+        return depth > 0 and any(has_numbers(item, depth - 1) for item in items)
+    if isinstance(value, str):
+        return is_numeral(value) or has_numbers(parse_text(value), depth - 1)
+    return value is not None and as_number(value) is not None
+
+
 def too_wide(count: int) -> Unsettled:
     return Unsettled(f"{count} features are over the limit of {MAX_FEATURES}")
 
@@ -98,16 +110,12 @@ def _shape(value: object, unpack: bool, base64: bool) -> int | str:
     if isinstance(value, dict):
         return TOO_DEEP
     if not isinstance(value, list):
-        return NUMBER if isinstance(value, str) and _is_numeral(value) else kind_of(value)
+        return NUMBER if isinstance(value, str) and is_numeral(value) else kind_of(value)
     if value and isinstance(value[0], list | dict):
         return RECORDS
     one_of_each_type = dict(zip(map(type, value), value, strict=True)).values()
     numeric = value and all(as_number(item, Field(("",))) is not None for item in one_of_each_type)
     return len(value) if numeric else "not a list of numbers"
-
-
-def _is_numeral(text: str) -> bool:
-    return any(parse_numeral(text, mark) for mark in MARKS.values())
 
 
 def _spelled(path: Path, texts: list[str], settings: InputSettings) -> Field | str:
