@@ -92,6 +92,8 @@ def main():
         "Ten such records in a JSON message", [{"instances": named[i : i + 10]} for i in range(0, 2000, 10)]
     )
     time_messages("20 named numbers in quotes", [{k: str(v) for k, v in record.items()} for record in named])
+    with_units = [{k: v if k == "site" else f"{v} kg" for k, v in record.items()} for record in named]
+    time_messages("20 named numbers with units", with_units)
     time_messages("384 float32", [row.tobytes() for row in wide], None, format="float32")
     time_messages(
         "384 float32 in base64", [base64.b64encode(row.tobytes()) for row in wide], None, format="base64"

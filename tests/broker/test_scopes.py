@@ -151,3 +151,21 @@ def test_an_idle_key_expires_with_its_episode_and_state_and_returns_in_a_new_epo
     trial.run_until_done(*flags)
     last = trial.assignments()[-1]
     assert (last["model"], last["epoch"], last["seq"]) == (f"{trial.topic}/key/idle", 1, 0)
+
+
+def test_a_key_from_a_field_and_a_field_that_is_ignored_later(trial):
+    rows = np.random.default_rng(0).normal(size=600).tolist()
+    records = [{"x": x, "unit": f"u{n % 2}", "mode": "abc"[n % 3]} for n, x in enumerate(rows)]
+    flags, model = ("--model-per", "key", "--key-field", "unit"), f"{trial.topic}/key/u1"
+    trial.create().send(records)
+    trial.run_until_done(*flags)
+    trial.send(records[:10])
+    trial.run_until_done(*flags, "--ignore", "mo*")
+    facts = trial.inspect(model)
+    assert (facts["epoch"], facts["seq"]) == (0, 305)
+    assert {one["name"]: one["reason"] for one in facts["left_out"]} == {
+        "mode": "--ignore",
+        "unit": "the key",
+    }
+    code, line = trial.start(*flags, "--watch", "x").refusal()
+    assert code == 2 and "already have as a feature" in line

@@ -1,5 +1,6 @@
 """How the columns of a --reference-file meet the fields of a stream."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -41,6 +42,17 @@ def test_names_match_without_their_envelope_and_with_the_same_options(training):
     batch = Batch.of(table.features)
     batch.others = table.others
     assert watched(batch)[0] == {"after.code": "7"}
+
+
+def test_codes_are_the_same_values_as_in_the_stream(training):
+    stream = [{"a": a, "zip": "02139", "kind": 7} for _, a in ROWS]
+    table, _ = training(FRAME.assign(zip="02139", kind=7.0).to_csv(), stream, categories=("kind",)).read()
+    assert sorted(table.others.texts.values()) == ["02139", "7"]
+
+
+def test_a_stream_of_packed_floats_takes_a_table(training):
+    stream = [np.float32(row).tobytes() for row in ROWS]
+    assert training(FRAME.to_csv(), stream, format="float32").read()[0].features.tolist() == ROWS
 
 
 def test_numbers_that_the_file_lacks_are_only_watched(training):

@@ -1,7 +1,7 @@
 """The monitor: CAE labels each row, and the detectors compare the stream with what it has been."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Self
@@ -222,7 +222,7 @@ class Monitor:
         self._model.tracker.start_silence(summary, self._model.recent)
         return self._model.tracker.take_events()
 
-    def leave_out(self, names: Collection[str], why: str = "ignored") -> bool:
+    def leave_out(self, names: Container[str], why: str = "ignored") -> bool:
         """Stop watching these fields, unless they are features. Returns whether any was being watched."""
         if not (model := self._model):
             return False

@@ -8,6 +8,7 @@ from eddyline.monitor import Monitor
 from eddyline_worker.config.input_settings import FileSettings, InputSettings
 from eddyline_worker.config.settings import ModelPolicy, ModelShape
 from eddyline_worker.errors import UsageError
+from eddyline_worker.inputs.fields.roles import Roles
 from eddyline_worker.inputs.layout import Layout
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def monitor_maker(
     inputs: InputSettings = InputSettings(),  # noqa: B008 - it is frozen
     files: FileSettings = FileSettings(),  # noqa: B008
 ) -> Callable[[], Monitor]:
+    watched = [role.field for role in Roles(layout, inputs).watched.values()]
     make = partial(
         Monitor,
         chunk_size=shape.chunk_size,
@@ -30,8 +32,8 @@ def monitor_maker(
         false_event_rate=policy.false_event_rate,
         adopt_after=policy.adopt_after_seconds,
         feature_names=layout.names,
-        categories=[field.name for field in layout.watched if not field.is_number],
-        watch=[field.name for field in layout.watched if field.is_number],
+        categories=[field.name for field in watched if not field.is_number],
+        watch=[field.name for field in watched if field.is_number],
         counters=layout.counters,
     )
     try:

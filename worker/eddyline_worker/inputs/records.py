@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -63,6 +64,16 @@ def within_limits(path: Path) -> bool:
 def matches(patterns: tuple[str, ...], name: str) -> bool:
     """Whether a name fits a pattern with * and ?, or lies in an object or array that does."""
     return bool(patterns) and _expression(patterns).fullmatch(name) is not None
+
+
+@dataclass(frozen=True)
+class Matching:
+    """The names that fit any of these patterns."""
+
+    patterns: tuple[str, ...]
+
+    def __contains__(self, name: object) -> bool:
+        return matches(self.patterns, str(name))
 
 
 @cache

@@ -22,7 +22,9 @@ from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.batch import Batch
 from eddyline_worker.inputs.inference.infer import SAMPLE_SIZE
 from eddyline_worker.inputs.inference.probation import SETTLED, Probation
+from eddyline_worker.inputs.layout import IGNORED
 from eddyline_worker.inputs.limits import MAX_KEY_BYTES
+from eddyline_worker.inputs.records import Matching
 from eddyline_worker.kafka.budgets import row_bytes
 from eddyline_worker.kafka.client.admin import same_topic
 from eddyline_worker.kafka.client.topics import Topics
@@ -69,8 +71,10 @@ class Shard:
         self._reject_log = RejectLog(self.topic, job.outputs.dead_letters_topic)
         self._unchanged = self._outbox(self._state_records([self.checkpoint.head_record()]))
         self._queued_at = time.monotonic()
-        if loaded.unpublished:
-            self._queue(Effects(events=loaded.unpublished, steered=list(self.models.by_name.values())))
+        models, ignored = list(self.models.by_name.values()), Matching(job.inputs.ignore)
+        changed = [model for model in models if model.monitor.leave_out(ignored, IGNORED)]
+        if loaded.unpublished or changed:
+            self._queue(Effects(events=loaded.unpublished, steered=models if loaded.unpublished else changed))
 
     def publish_manifest(self) -> None:
         blobs = BlobStore(self.checkpoint.blobs.part_size)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -156,10 +157,10 @@ class ReferenceReader:
         named = list(zip(roles.names, features, strict=True))
         if infinite := [name for name, value in named if math.isinf(value)]:
             raise BadInput("not_finite", f"infinite: {listing(infinite, most=3)}")
-        gaps = np.isnan(features) | np.isin(features, roles.missing_numbers)
-        missing = [roles.names[place] for place in np.flatnonzero(gaps) if roles.names[place] not in wrong]
+        gaps = [value != value or value in roles.missing_numbers for value in features]
+        missing = [name for name in compress(roles.names, gaps) if name not in wrong]
         rejects = roles.settings.missing == "reject"
-        if not wrong and gaps[roles.required].all():
+        if not wrong and all(compress(gaps, roles.required)):
             fault = BadInput("missing", f"every feature is missing: {listing(missing, most=3)}")
             if rejects or not any(cells.get(path) is not None for path in roles.watched):
                 raise fault

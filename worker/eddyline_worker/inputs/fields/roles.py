@@ -56,7 +56,9 @@ class Roles:
         self.needed = {dotted(prefix) for path in needed for prefix in prefixes(path)}
         self.of = lru_cache(_REMEMBERED_PATHS)(self._of)
         self.skips = lru_cache(_REMEMBERED_PATHS)(self._skips)
-        self.watched = {path: role for path in self._watched if (role := self.of(path))}
+        # A field that a setting names is watched even if the layout left it out.
+        named = [tuple(name.split(".")) for name in sorted(self._named) if name in dict(layout.left_out)]
+        self.watched = {path: role for path in (*self._watched, *named) if (role := self.of(path))}
 
     def _of(self, path: Path) -> Role | None:
         """None unless the field is watched."""

@@ -53,7 +53,7 @@ def find_dialect(head: str, options: FileSettings, decimal: str) -> Dialect:
     others = set(range(grid.width)) - set(grid.numeric)
     text = {names[column] for column in others if not all(is_missing(row[column]) for row in rows)}
     numerals = (row[column] for row in rows for column in grid.numeric)
-    mark = MARKS.get(decimal) or decimal_mark(set(numerals), separator)
+    mark = MARKS.get(decimal) or decimal_mark(dict.fromkeys(numerals), separator)
     annotations = [it.cells[0] for it in grid.lines if it.start < start and it.cells[0].startswith("#")]
     return Dialect(separator, gaps, skip + start, names, annotations, text, mark)
 

@@ -37,31 +37,27 @@ class TextBlock(ColumnBlock):
     """Columns of text, which are converted only as they are needed. One bad cell spoils only its own row."""
 
     dialect: Dialect
-    verbatim: tuple[str, ...]  # patterns for the columns in which 007 is not 7
+    verbatim: tuple[str, ...]  # the id and key columns, which are text or whole numbers
+    codes: tuple[str, ...]  # patterns for the categories, where 007 is not 7
 
     def plain(self, name: str, column: pa.Array) -> list[Any]:
         texts = pc.utf8_trim_whitespace(column)
-        is_whole = pc.match_substring_regex(texts, r"^(0|-?[1-9]\d{0,17})$")
-        cells: list[Any] = texts.to_pylist()
-        if name in self.dialect.text_columns and not matches(self.verbatim, name):
-            return [cell and _text_cell(cell) for cell in cells]
-        if (numbers := self.numbers(name, texts)) is not None:
+        if name in self.verbatim:
+            cells: list[Any] = texts.to_pylist()
+        elif name in self.dialect.text_columns:
+            return [cell and _text_cell(cell) for cell in texts.to_pylist()]
+        elif (numbers := self.numbers(name, texts)) is not None:
             cells = pa.array(numbers, from_pandas=True).to_pylist()
-        elif matches(self.verbatim, name):
-            cells = [_BOOLEANS.get(str(cell).lower(), cell) for cell in cells]
         else:
-            cells = [self._number_cell(cell) if cell else None for cell in cells]
-        for row, whole in zip(
-            np.flatnonzero(is_whole.fill_null(False)).tolist(),
-            texts.filter(is_whole).cast(pa.int64()).to_pylist(),
-            strict=True,
-        ):
-            cells[row] = whole
+            cells = [self._number_cell(cell) if cell else None for cell in texts.to_pylist()]
+        if matches(self.codes, name):
+            _overlay(cells, texts, r"^0\d+$", pa.string())
+        _overlay(cells, texts, r"^(0|-?[1-9]\d{0,17})$", pa.int64())
         return cells
 
     def numbers(self, name: str, column: pa.Array) -> Floats | None:
-        """The usual spellings, without a call for each cell."""
-        if name in self.dialect.text_columns or matches(self.verbatim, name):
+        """The usual spellings, without a call for each cell. Adding zero makes -0.0 plain zero."""
+        if name in self.dialect.text_columns or name in self.verbatim or matches(self.codes, name):
             return None
         if self.dialect.decimal != ",":
             with suppress(pa.ArrowInvalid):
@@ -77,6 +73,15 @@ class TextBlock(ColumnBlock):
     def _number_cell(self, cell: str) -> object:
         parsed = parse_numeral(cell, self.dialect.decimal or ".")
         return parsed[0] + 0.0 if parsed and not parsed[1] else None if is_missing(cell) else _text_cell(cell)
+
+
+def _overlay(cells: list[Any], texts: pa.Array, pattern: str, kind: pa.DataType) -> None:
+    """Replace the cells whose text fits the pattern by that text, read as `kind`."""
+    fits = pc.match_substring_regex(texts, pattern).fill_null(False)
+    for row, value in zip(
+        np.flatnonzero(fits).tolist(), texts.filter(fits).cast(kind).to_pylist(), strict=True
+    ):
+        cells[row] = value
 
 
 def _text_cell(cell: str) -> object:
@@ -96,10 +101,10 @@ def read_text_table(stream: Stream, settings: InputSettings, options: FileSettin
     if gaps := dialect.gaps:
         chunks = (with_tabs(chunk.decode(), gaps).encode() for chunk in chunks)
     ids = (settings.id_field,) if settings.id_field else USUAL_IDS
-    verbatim = (*ids, *filter(None, [settings.key_field]), *settings.categories)
+    verbatim = (*ids, *filter(None, [settings.key_field]))
     try:
         for rows in _without_totals(_rows(Stream(chunks), dialect)):
-            yield rows if isinstance(rows, Block) else TextBlock(rows, dialect, verbatim)
+            yield rows if isinstance(rows, Block) else TextBlock(rows, dialect, verbatim, settings.categories)
     except pa.ArrowInvalid as error:
         if "UTF8" in str(error):
             raise UnicodeError from None

@@ -32,8 +32,15 @@ class TrainingFile:
     def __init__(self, path: str, layout: Layout, settings: InputSettings, options: FileSettings) -> None:
         self._path, self._stream, self._options = path, layout, options
         self._watched = [role.field for role in Roles(layout, settings).watched.values()]
-        self._settings = replace(
-            settings, features=(), watch=(), id_field=None, time_field=None, key_field=None
+        codes = tuple(dict.fromkeys(field.path[-1] for field in self._watched if not field.is_number))
+        self._settings = InputSettings(
+            categories=codes,
+            ignore=tuple(name for name in settings.ignore if name not in codes),
+            filter=tuple(text for text in settings.filter if not Condition.parse(text).on_header),
+            rows_field=settings.rows_field,
+            format="base64" if settings.format == "base64" and settings.features else "json",
+            missing_values=settings.missing_values,
+            decimal=settings.decimal,
         )
         self._names: dict[str, str] = {}  # the stream's name for each watched column of the file
         self.features: list[Field] = []  # those of the stream that the file has
@@ -80,11 +87,7 @@ class TrainingFile:
         """The file's own layout."""
         # A filter that picks rows from the stream may name a field that a clean file does not have.
         known = take_sample(messages, replace(self._settings, filter=()), RegistrySettings()).paths
-        tests = [
-            text
-            for text in self._settings.filter
-            if Condition.parse(text).field in known and not Condition.parse(text).on_header
-        ]
+        tests = [text for text in self._settings.filter if Condition.parse(text).field in known]
         self._settings = replace(self._settings, filter=tuple(tests))
         sample = take_sample(messages, self._settings, RegistrySettings())
         stream = self._stream

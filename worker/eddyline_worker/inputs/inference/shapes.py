@@ -120,7 +120,7 @@ def _shape(value: object, unpack: bool, base64: bool) -> int | str:
 
 def _spelled(path: Path, texts: list[str], settings: InputSettings) -> Field | str:
     try:
-        mark = MARKS.get(settings.decimal) or decimal_mark(set(texts)) or "."
+        mark = MARKS.get(settings.decimal) or decimal_mark(dict.fromkeys(texts)) or "."
     except UsageError:
         return DOUBTFUL_MARK
     units = Counter(parsed[1] for text in texts if (parsed := parse_numeral(text, mark)) and parsed[1])
