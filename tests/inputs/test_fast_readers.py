@@ -3,13 +3,17 @@
 import json
 import math
 import random
+from contextlib import suppress
 
+import msgspec
 import numpy as np
 import pytest
 
 from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.inputs.decoder import Decoder
 from eddyline_worker.inputs.fields.reference import ReferenceReader
+from eddyline_worker.inputs.inference.sample import Unsettled
+from eddyline_worker.inputs.layout import Layout
 from testkit.envelopes import ENVELOPES
 from testkit.messages import NO_REGISTRY, assert_readers_agree, decoder_for, layout_of, messages, noise
 
@@ -36,7 +40,7 @@ ODD = [
     {},
     [1, 2],
 ]
-ODD += [{"a": 1.5}, [{"a": 1.5}], "x" * 300]
+ODD += [{"a": 1.5}, [{"a": 1.5}], "x" * 300, "\ud800", [[]], [None]]
 KEYS = ["new", "a", "id", "in.b", "site", "instances", "metrics", "inputs", "features", "after", "data"]
 ROWS = np.round(noise(420, 2), 2).tolist()
 
@@ -127,3 +131,16 @@ def test_a_new_field_is_read_fast_too(monkeypatch):
     monkeypatch.delattr(ReferenceReader, "read")
     decoder.decode(messages([{"a": 1}]))
     assert decoder.decode(messages([{"a": 1, "b": 2.5}])).others.values.tolist() == [[2.5]]
+
+
+@pytest.mark.parametrize("name", ENVELOPES)
+def test_a_damaged_sample_gives_a_layout_that_works_or_a_reason(name):
+    rng, layouts = random.Random(name), 0
+    for size in (1, 3, 5, 8, 30) * 3:
+        sample = [damaged(content, rng) for content in ENVELOPES[name].messages(ROWS[:60])[:size]]
+        with suppress(Unsettled):
+            layout = layout_of(sample * rng.choice([1, 3]))
+            assert msgspec.json.decode(msgspec.json.encode(layout), type=Layout) == layout
+            assert_readers_agree(Decoder(layout, InputSettings(), NO_REGISTRY), sample)
+            layouts += 1
+    assert layouts

@@ -95,6 +95,10 @@ def test_unknown_fields_are_typed_by_their_own_values():
     ]
 
 
+def test_a_category_can_always_be_written_as_json():
+    assert watched(decode([*LOG, LOG[0] | {"site": "a\ud800"}]))[-1] == {"site": "a?"}
+
+
 def test_the_columns_are_the_same_object_until_they_change():
     decoder = decoder_for(LOG)
     assert (

@@ -92,7 +92,7 @@ class MessageType:
             return rows
         outer = self._struct(self._outer, (), "", self.outer_routes, rows)
         if not self.rows_route:
-            raise ValueError("the rows lie in a field that is left out")
+            raise ValueError("the rows lie in a field that is left out, or that another step acts on")
         return outer
 
     def _struct(self, tree: Tree, prefix: Keys, route: str, routes: dict[Path, str], rows: Any = None) -> Any:
@@ -103,10 +103,10 @@ class MessageType:
             feature, role = roles.features.get(path), roles.of(path)
             is_leaf = bool(branch is None or feature or path in roles.handles or (role and role.known))
             options: dict[str, Any] = {}
+            if self._forbids(path, is_leaf, is_outer=bool(rows)):
+                continue
             if rows and self.step and path == self.step.path:
                 kind, self.rows_route = rows, route + attribute
-            elif self._forbids(path, is_leaf, is_outer=bool(rows)):
-                continue
             elif not is_leaf:
                 kind = options["default_factory"] = self._struct(
                     branch, path, f"{route}{attribute}.", routes, rows

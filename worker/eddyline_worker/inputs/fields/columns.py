@@ -90,6 +90,8 @@ class Part:
                 columns[column] = np.fmax(columns[column], values) if column in columns else values
         if not columns:
             return Others.none(len(self.sources))
+        if not "".join(texts.values()).isascii():  # JSON can spell half of a surrogate pair
+            texts = {code: text.encode(errors="replace").decode() for code, text in texts.items()}
         return Others(tuple(columns), np.column_stack(list(columns.values())), texts)
 
 

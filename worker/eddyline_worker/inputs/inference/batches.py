@@ -59,6 +59,9 @@ def tables(sample: Sample) -> Iterator[Step]:
 def lists(sample: Sample) -> Iterator[Step]:
     """The list of records that holds a message's numbers."""
     found = [path for path, it in sample.lists.items() if most(it, lists_records) and most(it, has_numbers)]
+    found = [
+        it for it in found if not any(step.kind == "pairs" and step.path == it for step in sample.envelope)
+    ]
     features, array = sample.settings.features, (*sample.body, *BARE)
     if features and all(name in sample.paths and sample.paths[name] not in found for name in features):
         return
