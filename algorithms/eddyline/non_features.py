@@ -162,6 +162,11 @@ def is_private(text: str) -> bool:
     return len(text) > MAX_CATEGORY_LENGTH or bool(_IDENTIFIER.search(text))
 
 
+def is_time(text: str) -> bool:
+    """Such a value is bound to give way to a new one."""
+    return bool(_TIME.fullmatch(text))
+
+
 def is_output(name: str) -> bool:
     """Whether it is named like the output of a model."""
     return not OUTPUT_WORDS.isdisjoint(_words(name))

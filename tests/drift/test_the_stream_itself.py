@@ -42,6 +42,12 @@ def test_a_fall_or_surge_is_one_episode(days, rate, factor):
     assert 0 < times[events[0].window["last_seq"]] - MONDAY - onset < hours * HOUR / 3
 
 
+def test_a_fall_on_the_first_day_lasts_into_hours_that_are_new():
+    assert story(events_at(arrivals(0.4, lambda t: np.where(t < 2 * HOUR, 2, 0.4)))) == [
+        ("started", "volume", None)
+    ]
+
+
 def test_a_slow_fall_at_the_busiest_hour_is_seen_once_the_rhythm_is_known():
     times = arrivals(10.4, lambda t: daily(t) * np.clip(1 - (t - 10.2 * DAY) / (3 * HOUR), 0.15, 1))
     assert story(events_at(times)) == [("started", "volume", None)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from eddyline.arrays import Floats, Ints
 from eddyline.compiled import Record, Records, kernel, step
-from eddyline.non_features import is_private
+from eddyline.non_features import is_private, is_time
 from eddyline.storage import MAX_COUNT, Array, Bounds, Count, Table, require
 from eddyline.table import CODE_BITS
 
@@ -91,7 +91,7 @@ class Vocabulary:
             rows = {s: np.count_nonzero(latest == self.values[s].code) for s in own if s not in busy}
             slot = min(rows, key=rows.__getitem__, default=None)
             slot = slot if slot is not None and 3 * rows[slot] < np.count_nonzero(latest == code) else None
-        if slot is None or text is None or is_private(text):
+        if slot is None or text is None or is_private(text) or is_time(text):
             self.counting["needed"][self.counting["field"] == j] *= 1.25
             return None
         self.values[slot : slot + 1] = [Value(j, code, text)]

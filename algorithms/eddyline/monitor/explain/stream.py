@@ -73,7 +73,7 @@ def _schema_words(came: list[int], gone: list[int], share: float, stream: Stream
             came[0] >= stream.schema.width
             and stream.schema.columns[came[0] - stream.schema.width].kind == "category"
         )
-        types = "a number to text" if is_text else "text to a number"
+        types = "a number to text" if is_text else "a category to a number"
         return f"{wording.listed(old)} changed from {types}, {where}"
     return f"{wording.listed(old)} gave way to {wording.listed(new)}, {where}, as in a rename"
 
