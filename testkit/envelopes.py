@@ -49,6 +49,10 @@ def tensors(key, rows):
     return {key: [{"name": "x", "shape": [len(rows), 2], "datatype": "FP64", "data": rows}]}
 
 
+def shaped(rows):
+    return {"shape": [len(rows), 2], "values": [value for row in rows for value in row]}
+
+
 AB, ARRAY = ("a", "b"), ("features[0]", "features[1]")
 AFTER, DATA = ("after.a", "after.b"), ("data.a", "data.b")
 
@@ -84,6 +88,11 @@ ENVELOPES = {
     "tensors and responses": Envelope(
         ("x[0]", "x[1]"), lambda rows: (tensors("inputs", rows), tensors("outputs", rows)), 2
     ),
+    "Seldon": Envelope(AB, lambda rows: {"data": {"names": ["a", "b"], "tensor": shaped(rows)}}, 2),
+    "Seldon without names": Envelope(ARRAY, lambda a, b: {"data": {"names": [], "tensor": shaped([[a, b]])}}),
+    "shape beside values": Envelope(ARRAY, lambda rows: {"id": "q", **shaped(rows)}, 2),
+    "shape of a vector": Envelope(("x[0]", "x[1]"), lambda a, b: {"x": {"shape": [2], "data": [a, b]}}),
+    "probabilities": Envelope(ARRAY, lambda a, b: {"features": [a, b], "probabilities": [b, a]}),
     "names beside rows": Envelope(AB, lambda rows: {"split": {"columns": ["a", "b"], "data": rows}}, 2),
     "names beside one row": Envelope(AB, lambda a, b: {"dsnames": ["b", "a"], "values": [b, a]}),
     "a list for each field": Envelope(

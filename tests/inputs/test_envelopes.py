@@ -203,3 +203,20 @@ def test_a_date_that_only_its_schema_shows():
 )
 def test_an_ambiguous_shape_names_its_cause(build, words):
     assert words in why_waiting([build(n, a) for n, (a, _) in enumerate(noise(40, 2))])
+
+
+def test_each_message_is_read_by_its_own_schema():
+    def priced(scale):
+        column = {
+            "field": "a",
+            "name": "org.apache.kafka.connect.data.Decimal",
+            "parameters": {"scale": scale},
+        }
+        return {"schema": {"fields": [column]}, "payload": {"a": "AGQ="}}
+
+    decoded = decoder_for([priced("2")] * 3).decode(messages([priced(str(n % 30)) for n in range(60)]))
+    assert decoded.values[:, 0].tolist() == [float(f"100e-{n % 30}") for n in range(60)]
+
+
+def test_a_shape_is_never_a_feature():
+    assert "shape of a tensor" in why_waiting([{"shape": [1, 2], "content": "AAAA"}] * 5)

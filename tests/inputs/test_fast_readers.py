@@ -115,6 +115,7 @@ def test_every_setting(settings, size):
 
 
 FAST = ["array", "record", "omitted when zero", "list of records", "list of arrays", "batch beside a number"]
+FAST += ["Connect decimal", "probabilities"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from eddyline.table import Table
 from eddyline_worker.config.input_settings import InputSettings
+from eddyline_worker.config.settings import ModelPolicy, ModelShape
+from eddyline_worker.engine.monitors import monitor_maker
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.decoder import Decoder
 from eddyline_worker.inputs.limits import MAX_UNKNOWN
@@ -127,14 +130,43 @@ def test_a_feature_of_the_wrong_type_is_a_misfit(value, category):
     assert "secret" not in decoded.misfits[1].detail
 
 
-def test_a_row_with_no_feature_is_a_misfit_only_if_it_has_a_watched_field():
-    contents = messages([{"site": "a"}, {"other": 1}])
-    decoded = decoder_for(LOG).decode(contents)
-    assert (decoded.misfits[0].reason, [reject[:2] for reject in decoded.rejects]) == (
-        "missing",
-        [(1, "missing")],
+@pytest.mark.parametrize("beats", [1, 3])
+@pytest.mark.parametrize("extra", [lambda n: {}, lambda n: {"uptime": n * n}, lambda n: {"x": None}])
+def test_a_heartbeat_is_never_a_row(beats, extra):
+    contents = [
+        {"type": "heartbeat", **extra(n)} if n % 4 < beats else {"type": "reading", "x": x}
+        for n, x in enumerate(X)
+    ]
+    decoded = decode(contents)
+    assert (decoded.values[:, 0].tolist(), decoded.misfits) == (
+        [it["x"] for it in contents if it.get("x")],
+        {},
     )
-    assert len(decoder_for(LOG, missing="reject").decode(contents).rejects) == 2
+    assert [reject.reason for reject in decoded.rejects] == ["missing"] * 125 * beats
+
+
+def test_a_row_with_no_feature_is_a_misfit_only_if_they_may_have_been_renamed():
+    decoder = decoder_for([{"x": x, "site": "a"} for x in X])
+    decoded = decoder.decode(messages([{"site": "a", "y": 1.5}, {"site": "a", "uptime": 1.5}, {"y": 1.5}]))
+    assert (list(decoded.misfits), [reject.source for reject in decoded.rejects]) == ([0], [1, 2])
+
+
+def test_a_short_array_beside_the_features_is_watched():
+    contents = [{"features": [x], "probabilities": [x, 1 - x], "item_ids": [1, 2]} for x in X]
+    assert layout_of(contents).describe().endswith("watched: probabilities[0..1]; left out: item_ids (id)")
+    decoded = decode([*contents, {"features": [1], "probabilities": [1]}])
+    assert watched(decoded)[-2:] == [{"probabilities[0]": X[-1], "probabilities[1]": 1 - X[-1]}, {}]
+
+
+@pytest.mark.parametrize("value", [1.5, "north"])
+@pytest.mark.parametrize("was_null", [True, False])
+def test_the_first_value_of_a_null_field_is_no_news(value, was_null):
+    early = [{"x": x, "late": None} if was_null else {"x": x} for [x] in noise(1500, 1)]
+    decoder = decoder_for(early)
+    batch = decoder.decode(messages(early + [{"x": x, "late": value} for x in X]))
+    monitor = monitor_maker(ModelShape(reference_size=400, chunk_size=100), ModelPolicy(), decoder.layout)()
+    events = monitor.update(Table(batch.values, batch.others)).events
+    assert any("late" in repr(event) for event in events) != was_null
 
 
 def test_another_unit_is_not_read_as_the_usual_one():
@@ -173,6 +205,19 @@ def test_a_counter_is_a_rate_where_a_model_has_one_series_of_it():
     assert layout_of(traffic(1), ignore=("x",)).names == ("sent",)
     assert layout_of(traffic(5), scope="key", time_field="at").counters == {"sent": "second"}
     assert "--model-per key" in dict(layout_of(traffic(5)).left_out)["sent"]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "name"), [(300, "sent"), (470, "sent"), (2000, "bytes_sent"), (2000, "uptime")]
+)
+def test_a_counter_among_many_keys(hosts, name):
+    starts = RNG.integers(10**6, 10**8, hosts).tolist()
+    rows = [{name: starts[n % hosts] + 40 * n, "load": int(1000 * abs(x))} for n, x in enumerate(X)]
+    keyed = [message(row, key=b"%d" % (n % hosts)) for n, row in enumerate(rows)]
+    layout = layout_of(keyed, scope="key")
+    assert (layout.names, layout.counters) == (("load",), {name: "row"})
+    # Where every key is new, the bytes may be those of one request.
+    assert (name in layout_of(keyed).names) == (name == "bytes_sent")
 
 
 def test_the_key_may_come_from_a_field_of_each_row():

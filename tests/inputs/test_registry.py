@@ -10,15 +10,19 @@ from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fastavro
+import numba
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from eddyline_worker.cli.warm_up import compile_avro
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import TryLaterError, UsageError
 from eddyline_worker.inputs.decoder import Decoder
+from eddyline_worker.inputs.fast import avro as fast_avro
 from testkit.messages import (
     NO_REGISTRY,
+    assert_readers_agree,
     decode,
     decoder_for,
     layout_of,
@@ -36,6 +40,8 @@ def record(name, **fields):
 PLAIN = record("Plain", a="double", b=["null", "double"])
 MONEY = {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2}
 RICH = record("Rich", at={"type": "long", "logicalType": "timestamp-millis"}, price=MONEY, vector="bytes")
+VECTOR = {"type": "array", "items": "double"}
+SCORED = record("Scored", features=VECTOR, scores=VECTOR)
 GUID = uuid.UUID(int=7)
 ANSWERS = {
     "/schemas/ids/1": {"schema": json.dumps(PLAIN)},
@@ -47,6 +53,7 @@ ANSWERS = {
         "schema": json.dumps(record("Outer", inner="Plain")),
         "references": [{"name": "Plain", "subject": "plain", "version": 1}],
     },
+    "/schemas/ids/6": {"schema": json.dumps(SCORED)},
     "/subjects/plain/versions/1": {"schema": json.dumps(PLAIN), "id": 1, "subject": "plain", "version": 1},
 }
 ROWS = noise(6, 2)
@@ -107,6 +114,22 @@ def test_framed_messages(server, build):
     assert decode([build(datum) for datum in RECORDS], server.settings).values.tolist() == ROWS
     assert set(server.requests) == {"Basic " + base64.b64encode(b"me:hunter2").decode()}
     assert len(server.requests) <= 4  # schemas are fetched once, not for each message
+
+
+def test_warm_up_compiles_the_avro_kernel_for_real_messages(server, monkeypatch):
+    kernel, calls = fast_avro._read_all, []
+    monkeypatch.setattr(fast_avro, "_read_all", lambda *it: calls.append(it) or kernel(*it))
+    compile_avro()
+    decode(AVRO, server.settings)
+    warm, real = ([numba.typeof(argument) for argument in call] for call in calls)
+    assert warm == real
+
+
+def test_an_array_beside_the_features_is_watched(server):
+    rows = [{"features": row, "scores": row[:size]} for row in ROWS for size in (2, 2, 1)]
+    contents = [framed(6, avro(SCORED, row)) for row in rows]
+    result = assert_readers_agree(decoder_for(contents, server.settings), contents)
+    assert result["vectors"][0][5] == {"scores[0]": ROWS[0][0], "scores[1]": ROWS[0][1]}
 
 
 def test_an_id_is_asked_for_under_the_topics_subject(server):

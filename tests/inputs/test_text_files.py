@@ -174,9 +174,10 @@ def test_bad_rows_keep_their_offsets(save):
     assert result["rejects"] == [
         (40, None, "wrong_shape"),
         (42, None, "not_finite"),
+        (43, None, "missing"),
         (44, None, "wrong_shape"),
     ]
-    assert result["misfits"] == [(41, None, "not_numbers"), (43, None, "missing")]
+    assert result["misfits"] == [(41, None, "not_numbers")]
     np.testing.assert_equal(values[-1], [1, np.nan, 3])
     assert result["vectors"][-1][0] == 45
 

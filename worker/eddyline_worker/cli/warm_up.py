@@ -1,13 +1,18 @@
 """`eddyline warm-up`: fills numba's cache, so that later starts are quick."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from eddyline.monitor import Monitor
 from eddyline.table import Column, Others, Table, encode_categories
+from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.config.settings import ModelPolicy
 from eddyline_worker.engine.engine import Engine
 from eddyline_worker.engine.models import Models
 from eddyline_worker.inputs.batch import Batch
+from eddyline_worker.inputs.fields.roles import Roles
+from eddyline_worker.inputs.layout import Field, Layout
 from eddyline_worker.outputs.assignments import encode_assignments
 
 
@@ -30,7 +35,17 @@ def compile_kernels(variant: str) -> None:
     Monitor.from_bytes(monitor.to_bytes()).coverage()
 
 
+def compile_avro() -> None:
+    with suppress(ImportError):  # it needs the `registry` extra
+        from eddyline_worker.inputs.fast.avro import AvroReader
+        from eddyline_worker.inputs.formats.avro import AvroParser
+
+        parser = AvroParser('{"type": "record", "name": "R", "fields": [{"name": "x", "type": "int"}]}', ())
+        AvroReader(Roles(Layout(fields=(Field(("x",)),)), InputSettings()), parser).read([b"\0"])
+
+
 def warm_up() -> None:
+    compile_avro()
     for variant in ("default", "paper"):
         compile_kernels(variant)
     # Wide rows, counters and rows with no features have kernels of their own.

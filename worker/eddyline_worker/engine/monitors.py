@@ -33,7 +33,7 @@ def monitor_maker(
         adopt_after=policy.adopt_after_seconds,
         feature_names=layout.names,
         categories=[field.name for field in watched if not field.is_number],
-        watch=[field.name for field in watched if field.is_number],
+        watch=[*(name for field in watched if field.is_number for name in field.names), *layout.empty],
         counters=layout.counters,
     )
     try:

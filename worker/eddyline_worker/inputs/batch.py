@@ -122,8 +122,8 @@ class Batch:
     offsets: Ints
     rejects: list[Reject] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # "tombstone" and "filtered"
-    # By row: those with a feature of the wrong type, or with no feature but some other field. Such features
-    # are NaN. The engine rejects these rows unless they keep coming, which means that the schema has changed.
+    # By row: those with a feature of the wrong type, or with new numbers in the place of all features. Such
+    # features are NaN. The engine rejects these rows unless they keep coming, which is a change of schema.
     misfits: dict[int, Reject] = field(default_factory=dict)
 
     @classmethod

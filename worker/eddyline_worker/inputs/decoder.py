@@ -13,7 +13,7 @@ from eddyline_worker.errors import SchemaAccessError, UsageError
 from eddyline_worker.inputs.batch import Batch, Message
 from eddyline_worker.inputs.envelopes.steps import open_envelope
 from eddyline_worker.inputs.fast.dispatch import FastReader
-from eddyline_worker.inputs.fields.columns import Part, column_of, merged
+from eddyline_worker.inputs.fields.columns import Part, merged
 from eddyline_worker.inputs.fields.reference import ReferenceReader
 from eddyline_worker.inputs.fields.roles import Roles
 from eddyline_worker.inputs.formats.documents import DocumentReader
@@ -35,7 +35,7 @@ class Decoder:
         self.layout, self.roles = layout, Roles(layout, settings)
         self._documents = DocumentReader(settings, registry, layout)
         self._fast = FastReader(self.roles, self._documents)
-        self._known = self._columns = tuple(dict.fromkeys(map(column_of, self.roles.watched.values())))
+        self._known = self._columns = self.roles.columns
 
     def records(self, message: Message) -> list[Record]:
         """A message's records as plain values, by row number. Raises BadInput if it cannot be read."""
@@ -89,7 +89,7 @@ class Decoder:
         batch, wanted = part.batch(self.roles), part.passes(self.roles)
         finite = np.isfinite(batch.values)
         if not self.roles.width:
-            counted = [column not in self._counts() for column in batch.others.columns]
+            counted = [column not in self.roles.counts for column in batch.others.columns]
             sound = np.isfinite(batch.others.values[:, counted]).any(axis=1)
         elif finite.all() or self.roles.settings.missing == "reject":
             sound = finite.all(axis=1)
@@ -100,9 +100,6 @@ class Decoder:
             faulty = np.concatenate([faulty, self._with_long_keys(batch, messages_at)])
         kept = ~np.isin(batch.sources, faulty)
         return _select(batch, kept), wanted[kept]
-
-    def _counts(self) -> set[object]:
-        return {column_of(role) for role in self.roles.watched.values() if role.field.kind == "count"}
 
     def _with_long_keys(self, batch: Batch, messages_at: MessagesAt) -> Ints:
         sources, owners = np.unique(batch.sources, return_inverse=True)

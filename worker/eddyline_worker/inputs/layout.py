@@ -31,7 +31,7 @@ def listing(names: Sequence[str], most: int = 8) -> str:
 
 
 Splitting = Literal["rows", "tensors", "columns", "pairs", "skip"]
-Uncovering = Literal["named", "text", "cells", "flat", "sparse", "typed", "connect", "date"]
+Uncovering = Literal["named", "text", "cells", "flat", "shaped", "sparse", "typed", "connect", "date"]
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -47,6 +47,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
 
 
 ROOT = Step("rows")  # a message that is a list of records
+CONNECT = Step("connect", ("schema",))
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -91,6 +92,7 @@ class Field(Struct, frozen=True, omit_defaults=True):
 class Layout(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fields: tuple[Field, ...]  # the features
     watched: tuple[Field, ...] = ()
+    empty: tuple[str, ...] = ()  # null throughout the sample, so their first values are no news
     envelope: Annotated[tuple[Step, ...], Meta(max_length=MAX_STEPS)] = (ROOT,)
     id_path: Path | None = None
     time_path: Path | None = None
@@ -126,7 +128,7 @@ class Layout(Struct, frozen=True, kw_only=True, omit_defaults=True):
         count = {0: "no features", 1: "1 feature"}.get(self.width, f"{self.width} features")
         features = listing([field.label for field in self.fields], most=60)
         parts = {
-            "also watched" if features else "watched": [f.name for f in self.watched if f.is_number],
+            "also watched" if features else "watched": [f.label for f in self.watched if f.is_number],
             "as rates": list(self.counters),
             "categories": [field.name for field in self.watched if not field.is_number],
             "id": [dotted(self.id_path)] if self.id_path and self.id_path != ("id",) else [],

@@ -88,7 +88,7 @@ class Shard:
         It may raise TryLaterError, and can then be called again.
         """
         items = self._review_layout(messages.items)
-        width = self._decoder.roles.width + len(self._decoder.roles.watched)
+        width = self._decoder.roles.values_per_row
         items = _first(items, 1 + int(room // row_bytes(width, 0)))
         keys = list(map(Message.key, items))
         per_row = row_bytes(width, min(MAX_KEY_BYTES, max(map(len, filter(None, keys)), default=0)))

@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,7 @@ _TYPE_KEY = re.compile(
     r"|(double|float|int|integer|string|bool|boolean)(Value|_value)"
 )
 TIME_KEY = re.compile(r"b?t|ts|.*time.*", re.I)
+TENSOR_KEYS = {"data", "values"}
 _SHORTEST_PACKED = 170  # characters of base64, which hold 32 floats
 
 
@@ -78,7 +79,7 @@ def lists_records(value: object) -> bool:
 
 
 def is_tensor(value: object) -> bool:
-    return isinstance(value, dict) and {"name", "shape", "data"} <= value.keys()
+    return isinstance(value, dict) and {"name", "shape"} <= value.keys() and bool(TENSOR_KEYS & value.keys())
 
 
 def _inheriting(shared: Record, rows: list[Any], into: Keys) -> _Rows:
@@ -138,21 +139,38 @@ def _tensors(record: Record, tensors: Any, step: Step) -> object:
     """KServe v2. Each tensor becomes a field, and its first axis counts the rows."""
     if not (lists_records(tensors) and all(map(is_tensor, tensors))):
         return record
-    columns = {str(tensor["name"]): _tensor_column(tensor, alone=len(tensors) == 1) for tensor in tensors}
+    columns = {}
+    for tensor in tensors:
+        shape = tensor["shape"]
+        rows = _reshaped(shape, tensor.get("data", tensor.get("values")))
+        if len(tensors) == 1 == len(shape):  # one vector, sent without a batch axis
+            rows = [_flattened(rows)]
+        columns[str(tensor["name"])] = [row[0] if len(row) == 1 else row for row in rows]
     return _inheriting(without(record, step.path), _transposed(columns), step.into)
 
 
-def _tensor_column(tensor: Record, alone: bool) -> list[Any]:
-    shape, data = tensor["shape"], tensor["data"]
+def _shaped(record: Record, data: Any, step: Step) -> object:
+    """Values beside their shape, which `names` leads to, become a vector or a list of rows at `into`."""
+    shape = lookup(record, step.names)
+    rows = _reshaped(shape, data)
+    return replaced(without(record, step.names), step.into, rows if len(shape) > 1 else _flattened(rows))
+
+
+def _reshaped(shape: Any, data: Any) -> list[list[Any]]:
+    """A row for each place on the first axis. The data may be flat or nested."""
     if not (isinstance(shape, list) and 0 < len(shape) <= MAX_DEPTH and isinstance(data, list)):
         raise BadInput("wrong_shape", "a tensor needs a list as its shape and as its data")
-    for _ in shape[1:]:  # the data may be flat or nested
-        data = [item for part in data for item in (part if isinstance(part, list) else [part])]
+    data = _flattened(data)
     if not all(type(size) is int and size > 0 for size in shape) or math.prod(shape) != len(data):
         raise BadInput("wrong_length", "a tensor's data does not fit its shape")
-    # A lone tensor with one axis is one vector, sent without a batch axis.
-    width = len(data) if alone and len(shape) == 1 else math.prod(shape[1:])
-    return data if width == 1 else [data[start : start + width] for start in range(0, len(data), width)]
+    width = math.prod(shape[1:])
+    return [data[start : start + width] for start in range(0, len(data), width)]
+
+
+def _flattened(items: Any) -> Any:
+    while isinstance(items, list) and items and all(isinstance(item, list) for item in items):
+        items = [item for part in items for item in part]
+    return items
 
 
 def _pairs(record: Any, items: Any, step: Step) -> object:
@@ -215,12 +233,6 @@ def _cells(record: Record, items: Any, step: Step) -> object:
     return replaced(record, step.path[:-1], lookup(without(record, step.path), step.path[:-1]) | cells)
 
 
-def _flat(record: Record, items: Any, step: Step) -> object:
-    while isinstance(items, list) and items and all(isinstance(item, list) for item in items):
-        items = [item for part in items for item in part]
-    return replaced(record, step.path, items)
-
-
 def _date(record: Record, digits: Any, step: Step) -> object:
     """20240131 or 20240131235959 as ISO 8601."""
     text = text_of(digits).ljust(14, "0")
@@ -265,15 +277,25 @@ def _decimal(digits: Any, scale: Any, otherwise: object) -> object:
     return otherwise
 
 
-def with_types(value: Any, schema: Any, depth: int = MAX_DEPTH) -> Any:
-    """Reads decimals, dates and times as a Kafka Connect schema describes them."""
+def converters(schema: Any, path: Keys = ("payload",)) -> Iterator[tuple[Keys, Callable[[Any], object]]]:
+    """How to read each field that a Kafka Connect schema calls a decimal, a date or a time."""
     name, fields = lookup(schema, ("name",)), lookup(schema, ("fields",))
-    if isinstance(value, dict) and isinstance(fields, list) and depth:
+    if isinstance(fields, list) and len(path) < MAX_DEPTH:
         types = {key: field for field in fields if isinstance(key := lookup(field, ("field",)), str)}
-        return {key: with_types(item, types.get(key), depth - 1) for key, item in value.items()}
-    if name == "org.apache.kafka.connect.data.Decimal":
-        return _decimal(value, lookup(schema, ("parameters", "scale")), value)
-    return MOMENTS[unit](value) if name and type(value) is int and (unit := time_unit(name)) else value
+        for key, field in types.items():
+            yield from converters(field, (*path, key))
+    elif name == "org.apache.kafka.connect.data.Decimal":
+        scale = lookup(schema, ("parameters", "scale"))
+        yield path, lambda value: _decimal(value, scale, value)
+    elif name and (unit := time_unit(name)):
+        yield path, lambda value: MOMENTS[unit](value) if type(value) is int else value
+
+
+def _connect(record: Record, schema: Any, step: Step) -> object:
+    for path, convert in converters(schema):
+        if (value := lookup(record, path)) is not None:
+            record = replaced(record, path, convert(value))
+    return record
 
 
 _STEPS: dict[str, Callable[[Any, Any, Step], object]] = {
@@ -284,11 +306,12 @@ _STEPS: dict[str, Callable[[Any, Any, Step], object]] = {
     "named": _named,
     "text": _text,
     "cells": _cells,
-    "flat": _flat,
+    "flat": lambda record, items, step: replaced(record, step.path, _flattened(items)),
+    "shaped": _shaped,
     "date": _date,
     "sparse": _sparse,
     "typed": lambda record, _, step: found if isinstance(found := unwrapped(record), dict) else record,
-    "connect": lambda record, schema, _: record | {"payload": with_types(record.get("payload"), schema)},
+    "connect": _connect,
     # A model's response, unless it also holds the request.
     "skip": lambda record, _, step: _Rows() if lookup(record, step.names) is None else record,
 }

@@ -21,13 +21,14 @@ from eddyline_worker.inputs.values import MOMENTS, scaled
 RECORD, WHOLE, FLOAT, DOUBLE, TEXT, FIXED = range(6)
 _CODES = {"int": WHOLE, "long": WHOLE, "enum": WHOLE, "boolean": FIXED, "fixed": FIXED}
 _CODES |= {"record": RECORD, "float": FLOAT, "double": DOUBLE, "string": TEXT, "bytes": TEXT}
+_NUMBERS = ("float", "double", "int", "long")
 
 
 class Instruction(NamedTuple):
     code: int
     null_branch: int  # in a union with null; otherwise -1
     size: int  # the bytes of a fixed value, or the symbols of an enum
-    items: int  # 0 for one value, the length of an array that is a feature, or -1 for another array
+    items: int  # 0 for one value, the length of an array that is read, or -1 for another array
     column: int
     next: int  # the instruction that follows a null
 
@@ -59,15 +60,17 @@ class AvroReader:
             schema = schema[1 - null_branch]
         schema = self._definition(schema)
         if schema["type"] == "array":
-            schema, feature = self._definition(schema["items"]), self._roles.features.get(path)
-            is_vector = feature and path not in self._roles.handles and schema["type"] in ("float", "double")
-            items = (is_vector and feature and feature.length) or -1
+            schema = self._definition(schema["items"])
+            is_vector = schema["type"] in _NUMBERS and "logicalType" not in schema
+            items = self._roles.arrays.get(path, -1) if is_vector and path not in self._roles.handles else -1
         code = _CODES.get(schema["type"])
         size = len(schema["symbols"]) if schema["type"] == "enum" else schema.get("size", 1) * (code == FIXED)
         is_odd_array = items and (code == RECORD or (code == FIXED and not size))
         if code is None or is_odd_array or len(path) > MAX_DEPTH or place > 2 * MAX_FEATURES:
             raise _Unsupported
-        if items < 0 and (path in self._roles.features or path in self._roles.handles):
+        if items < 0 and (
+            path in self._roles.features or path in self._roles.arrays or path in self._roles.handles
+        ):
             raise _Unsupported
         self._program.append(Instruction(code, null_branch, size, items, self._width, place + 1))
         self._width += max(items, 1)
@@ -105,7 +108,7 @@ class AvroReader:
         kind, logical = schema["type"], schema.get("logicalType", "").removeprefix(OURS)
         role = self._roles.of(path)
         needs_plain = logical or path in self._roles.handles or (role and role.field.kind == "code")
-        if kind in ("float", "double", "int", "long") and not needs_plain:
+        if kind in _NUMBERS and not needs_plain:
             return Cells(numbers)
         present = ~np.isnan(numbers)
         values: list[Any] = (numbers if kind in ("float", "double") else wholes)[present].tolist()

@@ -20,16 +20,17 @@ from eddyline_worker.inputs.fast.json_types import MessageType
 from eddyline_worker.inputs.fast.packed import VALUES_AT_ONCE, each_that_works
 from eddyline_worker.inputs.fields.columns import Cells, Part
 from eddyline_worker.inputs.fields.roles import Roles
-from eddyline_worker.inputs.layout import ROOT, Path, Step
+from eddyline_worker.inputs.layout import CONNECT, ROOT, Path, Step
 from eddyline_worker.inputs.records import lookup
 
 _EXAMPLES = 8  # of the messages that no type fits, this many are studied in each batch
+_MOST_TYPES = 16
 
 
 class JsonReader:
     def __init__(self, roles: Roles) -> None:
-        self._roles, self._width = roles, roles.width + len(roles.watched)
-        self._types: dict[tuple[Step | None, bool], MessageType] = {}
+        self._roles, self._width = roles, roles.values_per_row
+        self._types: dict[tuple[Step | None, bool, bytes], MessageType] = {}
 
     def read(self, payloads: list[Any], most_rows: float) -> tuple[list[Part], int]:
         """The rows found, and how many of the messages were tried."""
@@ -53,16 +54,25 @@ class JsonReader:
         """The types that these messages add keys to."""
         steps = [step for step in self._roles.layout.envelope if step.kind == "rows" and not step.names]
         grown = {}
-        for document in each_that_works(msgspec.json.decode, payloads)[0]:
+        if len(self._types) > _MOST_TYPES:
+            self._types.clear()
+        for document, schema in each_that_works(self._with_schema, payloads)[0]:
             step = next((step for step in steps if lists_records(lookup(document, step.path))), None)
             rows = lookup(document, step.path)[:_EXAMPLES] if step else [document]
-            key = step, isinstance(rows[0], list)
+            key = step, isinstance(rows[0], list), schema
             kind = self._types.get(key) or self._types.setdefault(key, MessageType(self._roles, *key))
             if kind.learn(document, rows):
                 grown[key] = kind
         for kind in grown.values():
             kind.build()
         return list(grown.values())
+
+    def _with_schema(self, payload: bytes) -> tuple[object, bytes]:
+        """The document, and the text of its Kafka Connect schema if the envelope reads that."""
+        document = msgspec.json.decode(payload)
+        if CONNECT not in self._roles.layout.envelope or lookup(document, CONNECT.path) is None:
+            return document, b""
+        return document, bytes(msgspec.json.decode(payload, type=dict[str, msgspec.Raw])["schema"])
 
     def _read(self, kind: MessageType, payloads: list[Any], most_rows: float) -> tuple[Part, int]:
         if kind.step:

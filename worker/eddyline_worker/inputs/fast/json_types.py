@@ -1,17 +1,22 @@
 """Builds a msgspec type from the keys of example messages.
 
-The type forbids any other key, and any key that another step of the envelope acts on.
+The type forbids any other key, and any key that another step of the envelope acts on. It reads Kafka
+Connect's decimals and times by one schema, and so forbids any other.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 
+from eddyline_worker.inputs.envelopes.steps import converters
 from eddyline_worker.inputs.fields.roles import Roles
-from eddyline_worker.inputs.layout import BARE, ROOT, Field, Keys, Path, Step
+from eddyline_worker.inputs.layout import BARE, CONNECT, ROOT, Field, Keys, Path, Step
 from eddyline_worker.inputs.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_ROWS, MAX_UNKNOWN, MAX_VALUES
 from eddyline_worker.inputs.records import lookup, prefixes
+from eddyline_worker.inputs.values import as_number
 
 Number = float | None  # NumPy reads None as NaN
 Scalar = str | int | float | bool | list[msgspec.Raw] | None
@@ -23,11 +28,14 @@ _SPARE_KEYS = 1000  # beyond those of the layout
 class MessageType:
     """For messages whose rows are in the list that `step` opens, and are arrays (`bare`) or objects."""
 
-    def __init__(self, roles: Roles, step: Step | None, bare: bool) -> None:
+    def __init__(self, roles: Roles, step: Step | None, bare: bool, schema: bytes) -> None:
         self._roles, self.step, self.bare = roles, step, bare
         self._into = step.into if step else ()
-        self._other_steps = [it.path for it in roles.layout.envelope if it not in (ROOT, step)]
-        self._most_keys = roles.width + len(roles.watched) + len(roles.layout.left_out) + _SPARE_KEYS
+        self._schema = msgspec.Raw(schema) if schema and not step and roles.skips(CONNECT.path) else None
+        self._converters = dict(converters(msgspec.json.decode(schema))) if self._schema else {}
+        done = (ROOT, CONNECT if self._schema else step)
+        self._other_steps = [it.path for it in roles.layout.envelope if it not in done]
+        self._most_keys = roles.values_per_row + len(roles.layout.left_out) + _SPARE_KEYS
         self.last_read = 0
         self._forget()
 
@@ -41,7 +49,7 @@ class MessageType:
     def most_bytes(self) -> int:
         """A smaller message is within the limits, since a row takes three bytes, and an array two a value."""
         row_bytes = 2 * self._roles.features[(*self._into, *BARE)].width if self.bare else 3
-        values = self._keys + self._roles.width + len(self._roles.watched)
+        values = self._keys + self._roles.values_per_row
         return row_bytes * min(MAX_ROWS, MAX_VALUES // values)
 
     def learn(self, document: Any, rows: list[Any]) -> bool:
@@ -98,6 +106,7 @@ class MessageType:
     def _struct(self, tree: Tree, prefix: Keys, route: str, routes: dict[Path, str], rows: Any = None) -> Any:
         """Keys need not be identifiers, so the attributes are numbered. `rows` is the type of the list."""
         roles, members = self._roles, []
+        hooks: dict[str, Callable[[Any], object]] = {}
         for number, (key, branch) in enumerate(tree.items()):
             path, attribute = (*prefix, key), f"f{number}"
             feature, role = roles.features.get(path), roles.of(path)
@@ -114,20 +123,45 @@ class MessageType:
             elif feature:
                 kind, routes[path] = _type_of(feature), route + attribute
                 options = {} if feature.length else {"default": feature.absent}
+            elif path in roles.arrays:
+                kind, routes[path], options["default"] = list[Number] | None, route + attribute, None
             elif role or path in roles.handles:
                 kind, routes[path], options["default"] = Scalar, route + attribute, role and role.field.absent
             else:
                 kind, options["default"] = msgspec.Raw if roles.skips(path) else Scalar, None
+            if self._schema and path == CONNECT.path:
+                hooks[attribute] = self._check_schema
+            elif path in self._converters and path in routes and path not in roles.arrays:
+                convert = self._converters[path]
+                kind, hooks[attribute] = Scalar, partial(_as_feature, convert) if feature else convert
             members.append((attribute, kind, msgspec.field(name=key, **options)))
-        return msgspec.defstruct("Record", members, kw_only=True, gc=False, forbid_unknown_fields=True)
+
+        def run_hooks(record: object) -> None:
+            for attribute, hook in hooks.items():
+                setattr(record, attribute, hook(getattr(record, attribute)))
+
+        methods = {"__post_init__": run_hooks} if hooks else {}
+        return msgspec.defstruct(
+            "Record", members, namespace=methods, kw_only=True, gc=False, forbid_unknown_fields=True
+        )
+
+    def _check_schema(self, schema: object) -> None:
+        if schema != self._schema:
+            raise ValueError("another schema")
 
     def _forbids(self, path: Path, is_leaf: bool, is_outer: bool) -> bool:
         beside = self.step.beside if self.step and is_outer else None
         return (
             any(path == other or (is_leaf and path in prefixes(other)) for other in self._other_steps)
-            or (path in self._roles.features and path in self._roles.handles)
+            or (path in self._roles.handles and (path in self._roles.features or path in self._roles.arrays))
             or (beside is not None and path[0] not in beside)
         )
+
+
+def _as_feature(convert: Callable[[Any], object], value: object) -> float:
+    if (number := as_number(convert(value))) is None:
+        raise ValueError("not a number")
+    return number
 
 
 def _type_of(field: Field) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.table import Column, Others, code_of, encode_categories
 from eddyline_worker.inputs.batch import Batch, Reject, pick
-from eddyline_worker.inputs.fields.roles import Role, Roles
+from eddyline_worker.inputs.fields.roles import Role, Roles, columns_of
 from eddyline_worker.inputs.layout import Field, Path
 from eddyline_worker.inputs.limits import MAX_ID_LENGTH
 from eddyline_worker.inputs.values import INT64, as_id, as_key, as_number, as_seconds
@@ -95,10 +95,6 @@ class Part:
         return Others(tuple(columns), np.column_stack(list(columns.values())), texts)
 
 
-def column_of(role: Role) -> Column:
-    return Column(role.field.name, "number" if role.field.is_number else "category")
-
-
 def merged(batches: Sequence[Batch], width: int) -> Batch:
     """The rows of several readers, in the order of their messages."""
     if len(batches) < 2:
@@ -121,6 +117,9 @@ def merged(batches: Sequence[Batch], width: int) -> Batch:
 
 def _typed(role: Role, values: Any, texts: dict[int, str]) -> Iterator[tuple[Column, Floats]]:
     """A field's numbers and its categories. Most fields have only one of the two."""
+    if length := role.field.length:
+        yield from zip(columns_of(role.field), _matrix(values, length, role.field).T, strict=True)
+        return
     name, is_code = role.field.name, role.field.kind == "code"
     types = set(map(type, values)) if isinstance(values, list) else {float}
     if types <= NUMBERS and not is_code:
@@ -141,6 +140,17 @@ def _typed(role: Role, values: Any, texts: dict[int, str]) -> Iterator[tuple[Col
         ]
     if role.takes_text:
         yield Column(name, "category"), encode_categories(values, texts)
+
+
+def _matrix(values: Any, length: int, field: Field) -> Floats:
+    """Arrays as rows. Anything but an array of this length is missing."""
+    if not isinstance(values, list):
+        return values if values.ndim == 2 else np.full((len(values), length), np.nan)
+    gap = [None] * length
+    items = [item for it in values for item in (it if type(it) is list and len(it) == length else gap)]
+    if set(map(type, items)) != {float}:
+        items = [as_number(item, field) for item in items]
+    return np.array(items, np.float64).reshape(-1, length)
 
 
 def _as_watched_number(value: object, field: Field) -> float | None:

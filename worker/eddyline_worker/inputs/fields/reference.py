@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from eddyline.non_features import names_a_total
 from eddyline_worker.inputs.batch import BadInput, Message, Reject
 from eddyline_worker.inputs.envelopes.steps import check_size, is_deletion, open_envelope
 from eddyline_worker.inputs.fields.columns import Cells, Part
@@ -73,7 +74,7 @@ class ReferenceReader:
                     self.rejects.append(Reject(source, bad.reason, bad.detail, row))
 
     def _check_size(self, records: list[Record], message: Message) -> None:
-        check_size(len(records), self._roles.width + len(self._roles.watched))
+        check_size(len(records), self._roles.values_per_row)
         path, size = self._roles.key_path, 0
         for record in records:
             size += len((as_key(lookup(record, path)) if path else message.key()) or b"")
@@ -162,7 +163,7 @@ class ReferenceReader:
         rejects = roles.settings.missing == "reject"
         if not wrong and all(compress(gaps, roles.required)):
             fault = BadInput("missing", f"every feature is missing: {listing(missing, most=3)}")
-            if rejects or not any(cells.get(path) is not None for path in roles.watched):
+            if rejects or not self._may_be_renamed(cells):
                 raise fault
             return fault
         if missing and rejects:
@@ -170,6 +171,13 @@ class ReferenceReader:
         for name, value in wrong.items():
             return BadInput("not_numbers", f"{listing([name])} is {kind_of(value)}, not a number")
         return None
+
+    def _may_be_renamed(self, cells: dict[Path, Any]) -> bool:
+        """Whether a record without features has a new measurement for each. A heartbeat has not."""
+        known = self._roles.watched
+        new = [path for path, value in cells.items() if type(value) is float and path not in known]
+        measured = sum(not names_a_total(path[-1]) for path in new)
+        return measured >= self._roles.width and any(cells.get(path) is not None for path in known)
 
 
 def _admits(unknown: set[Path | str], field: Path | str) -> bool:

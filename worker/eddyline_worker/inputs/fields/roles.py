@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from eddyline.non_features import is_output, is_private, why_not_a_category, why_not_a_number
+from eddyline.table import Column
 from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.layout import IGNORED, UNLISTED, Field, Layout, Path, dotted, listing
@@ -59,6 +60,11 @@ class Roles:
         # A field that a setting names is watched even if the layout left it out.
         named = [tuple(name.split(".")) for name in sorted(self._named) if name in dict(layout.left_out)]
         self.watched = {path: role for path in (*self._watched, *named) if (role := self.of(path))}
+        fields = [role.field for role in self.watched.values()]
+        self.columns = tuple(dict.fromkeys(column for field in fields for column in columns_of(field)))
+        self.counts = {column for field in fields if field.kind == "count" for column in columns_of(field)}
+        self.arrays = {field.path: field.length for field in (*layout.fields, *fields) if field.length}
+        self.values_per_row = self.width + len(self.columns)
 
     def _of(self, path: Path) -> Role | None:
         """None unless the field is watched."""
@@ -67,7 +73,7 @@ class Roles:
             return None
         is_code, is_watched = matches(settings.categories, name), matches(settings.watch, name)
         field = self._watched.get(path) or Field(path, kind="number" if is_watched else "category")
-        field = replace(field, kind="code") if is_code else field
+        field = replace(field, kind="code") if is_code and not field.length else field
         if path in self._watched or name in self._named:
             return Role(field, True, takes_text=not field.is_number or not why_not_a_category(name))
         reasons = self._reasons(path) - ({UNLISTED} if is_code or is_watched else set())
@@ -85,6 +91,10 @@ class Roles:
 
     def _reasons(self, path: Path) -> set[str]:
         return {why for prefix in prefixes(path) if (why := self._left_out.get(dotted(prefix)))}
+
+
+def columns_of(field: Field) -> list[Column]:
+    return [Column(name, "number" if field.is_number else "category") for name in field.names]
 
 
 def _check_features(layout: Layout, settings: InputSettings) -> None:

@@ -107,7 +107,11 @@ class TrainingFile:
             raise Unsettled(
                 f"it has none of the stream's {wanted}, only {listing(list(sample.paths), most=20)}"
             )
-        self._names = {own.name: field.name for field, own in watched.items()}
+        self._names = {
+            name: theirs
+            for field, own in watched.items()
+            for name, theirs in zip(own.names, field.names, strict=True)
+        }
         return Layout(
             fields=tuple(features),
             watched=tuple(watched.values()),

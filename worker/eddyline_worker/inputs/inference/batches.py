@@ -82,6 +82,7 @@ def lists(sample: Sample) -> Iterator[Step]:
         if (
             is_named
             or is_embedding
+            or any(step.kind == "shaped" and step.into == path for step in sample.envelope)
             or not any(it in found or _is_measured(sample, it, path) for it in beside)
         ):
             yield Step("rows", path, sample.body)

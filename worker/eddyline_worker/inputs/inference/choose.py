@@ -1,5 +1,6 @@
 """Decides which fields are features, and which are only watched."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from eddyline_worker.inputs.values import kind_of
 
 # A topic mixes kinds of message if this share of its records have numbers, but none of the commonest ones.
 _MIXED_SHARE = 0.2
+_HEARTBEAT = re.compile(r"heart.?beat|keep.?alive|ping", re.I)
 
 
 class Choice:
@@ -23,10 +25,20 @@ class Choice:
         self._sample, self._settings = sample, sample.settings
         verdicts = Verdicts(sample, reserved)
         self._fields, self.left_out = verdicts.fields, verdicts.left_out
+        self._idle = self._heartbeats()
         inferred = self._inferred()
         self.features = self._listed() if self._settings.features else inferred
         self.watched = self._watched({field.path for field in inferred})
+        unseen = [it.name for it in self._fields.values() if not self._given(it)]
+        self.empty = [it for it in unseen if it not in self._settings.features][:MAX_WATCHED]
         self._check()
+
+    def _heartbeats(self) -> set[int]:
+        """The records that say they are, and measure nothing. However many, they do not outvote the rest."""
+        values, fields = self._sample.values, self._fields.values()
+        texts = [values[it.path].items() for it in fields if not it.is_number]
+        rows = {row for found in texts for row, text in found if _HEARTBEAT.fullmatch(str(text))}
+        return rows.difference(*(values[it.path] for it in fields if it.kind in ("number", "count")))
 
     def _inferred(self) -> list[Field]:
         numbers = [field for field in self._fields.values() if field.is_number]
@@ -46,13 +58,14 @@ class Choice:
         sample = self._sample
         is_named = any(step.kind == "named" for step in sample.envelope)
         others = {row for it in numbers if is_named or it.kind != "count" for row in sample.values[it.path]}
-        others.difference_update(*(sample.values[field.path] for field in features))
+        others.difference_update(self._idle, *(sample.values[field.path] for field in features))
         is_vector = any(field.length for field in features)
         return len(others) > (0 if is_named else _MIXED_SHARE * len(sample.records)) and not is_vector
 
     def _candidates(self, fields: Iterable[Field]) -> list[Field]:
         """The numbers that most records have, and that no setting keeps from being features."""
-        barred, half = (*self._settings.watch, *self._settings.categories), len(self._sample.records) / 2
+        barred = (*self._settings.watch, *self._settings.categories)
+        half = (len(self._sample.records) - len(self._idle)) / 2
         return [
             it for it in fields if it.is_number and self._given(it) > half and not matches(barred, it.name)
         ]
@@ -92,8 +105,8 @@ class Choice:
     def _watched(self, inferred: set[Path]) -> list[Field]:
         features, watched = {field.path for field in self.features}, []
         for path, field in self._fields.items():
-            if field.length:
-                self.left_out[path] = "an array beside the features"
+            if field.width >= EMBEDDING_LENGTH:
+                self.left_out[path] = "a long array beside the features"
             elif path in inferred and not is_output(field.name):
                 self.left_out[path] = UNLISTED
             elif path not in features and self._given(field):  # an empty one is typed by its first value

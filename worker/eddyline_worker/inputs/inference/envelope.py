@@ -17,6 +17,7 @@ _FINDERS = (
     wrappers.texts,
     batches.responses,
     wrappers.sparse_vectors,
+    wrappers.shaped,
     batches.tensors,
     names.pairs,
     batches.tables,

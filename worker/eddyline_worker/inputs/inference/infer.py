@@ -49,6 +49,7 @@ def infer_layout(
     return Layout(
         fields=tuple(choice.features),
         watched=tuple(choice.watched),
+        empty=tuple(choice.empty),
         envelope=sample.envelope,
         id_path=id_path,
         time_path=time_path,

@@ -24,7 +24,7 @@ def fit(decoder: Decoder, messages: Sequence[Message]) -> float:
     total = 0.0
     while messages:
         batch = decoder.decode(messages, _ROWS_AT_ONCE)
-        known = batch.others.values[:, : len(decoder.roles.watched)]
+        known = batch.others.values[:, : len(decoder.roles.columns)]
         present = np.isfinite(batch.values if decoder.layout.fields else known).mean(axis=1)
         total += float((present / np.bincount(batch.sources)[batch.sources]).sum())
         messages = messages[batch.messages :]

@@ -33,8 +33,9 @@ SEVERAL_UNITS = "numbers in several units"
 DOUBTFUL_MARK = "numbers such as 1,234; set --decimal"
 NO_SCALE = "decimals without their scale; send the schema, or set decimal.handling.mode=double"
 NO_SIZE = f"a sparse vector without its size, or over the limit of {MAX_FEATURES}"
+NO_TENSOR = "the shape of a tensor that cannot be read"
 TOO_DEEP = f"nested over the limit of {MAX_DEPTH} levels"
-UNREAD = {VARIES, RECORDS, SEVERAL_UNITS, DOUBTFUL_MARK, NO_SCALE, NO_SIZE, TOO_DEEP}
+UNREAD = {VARIES, RECORDS, SEVERAL_UNITS, DOUBTFUL_MARK, NO_SCALE, NO_SIZE, NO_TENSOR, TOO_DEEP}
 
 _CODE_NAME = re.compile(r"(code|status|version|zip|type|class|label|category)$", re.I)
 

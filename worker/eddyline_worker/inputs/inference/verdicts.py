@@ -1,5 +1,6 @@
 """Judges each field of a sample alone: what it is, or why it is left out."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from eddyline import non_features
 from eddyline.arrays import Floats
 from eddyline_worker.inputs.inference import shapes
-from eddyline_worker.inputs.inference.sample import Sample
+from eddyline_worker.inputs.inference.sample import Sample, most
 from eddyline_worker.inputs.inference.wrappers import sparse_values
 from eddyline_worker.inputs.layout import IGNORED, Field, Path
 from eddyline_worker.inputs.records import matches, prefixes
@@ -21,6 +22,9 @@ from eddyline_worker.inputs.values import as_key, as_number
 SEVERAL_SERIES = "a counter of several series; give each a model with --model-per key"
 _METADATA = "about the message"
 _MOST_LABELS = 16
+_FEWEST_PAIRS = 20  # of values in one series; by chance, all rise once in a million
+_MANY_KEYS = 100  # with fewer, it is the sample that is short
+_SURELY_RUNNING = re.compile(r"counter(?![a-z])|cumulative|odometer|uptime", re.I)
 
 Label = Callable[[int], object]  # of a record, by its number
 
@@ -33,7 +37,11 @@ class Verdicts:
         self.left_out = self._keyed_by_data() | self._sparse() | self._outside_the_body(reserved)
         self.left_out |= {it.path: "a response; see --filter" for it in sample.envelope if it.kind == "skip"}
         for path, found in sample.values.items():
-            if not found or path in reserved or not self.left_out.keys().isdisjoint(prefixes(path)):
+            if path in reserved or not self.left_out.keys().isdisjoint(prefixes(path)):
+                continue
+            if not (found or any(map(non_features.is_private, path))):
+                self.fields[path] = Field(path, kind="category")
+            if not found:
                 continue
             verdict = self._judge(path, found)
             if isinstance(verdict, str) or matches(self._settings.ignore, verdict.name):
@@ -79,8 +87,11 @@ class Verdicts:
         if sample.body[-1:] == ("after",) and shapes.are_decimals(found.values()):
             return shapes.NO_SCALE
         field = shapes.shape_of(path, found.values(), self._settings)
-        if isinstance(field, str) or field.length:
+        if isinstance(field, str):
             return field
+        if field.length:
+            is_shape = path[-1].lower().endswith("shape") and most([*found.values()], _are_sizes)
+            return shapes.NO_TENSOR if is_shape else non_features.why_not_a_number(field.name) or field
         is_key = sample.is_the_key(path)
         if is_key and sample.scope == "key":
             return "the key"
@@ -118,11 +129,15 @@ class Verdicts:
         sample = self._sample
         in_order = sorted(zip(rows, numbers.tolist(), strict=True), key=lambda pair: sample.times[pair[0]])
 
-        def rises_within(label: Label) -> bool:
+        def series_of(label: Label) -> list[list[float]]:
             series = defaultdict(list)
             for row, number in in_order:
                 series[label(row)].append(number)
-            return 2 * len(series) <= len(rows) and non_features.accumulates(field.name, [*series.values()])
+            return [*series.values()]
+
+        def rises_within(label: Label) -> bool:
+            series = series_of(label)
+            return len(series) <= _most_series(len(rows)) and non_features.accumulates(field.name, series)
 
         scopes: dict[str, Label] = {
             "partition": lambda row: sample.sources[row].partition(),
@@ -130,8 +145,20 @@ class Verdicts:
         }
         if rises_within(scopes.get(sample.scope, lambda _: None)):
             return replace(field, kind="counter")
-        if 2 * len(np.unique(numbers)) < len(numbers) and not non_features.names_a_total(field.name):
+        is_varied, is_total = (
+            2 * len(np.unique(numbers)) >= len(numbers),
+            non_features.names_a_total(field.name),
+        )
+        if not (is_varied or is_total):
             return None
+        # With so many keys that hardly any has come twice, the name must decide.
+        by_key = series_of(sample.key)
+        if len(by_key) > max(_most_series(len(rows)), _MANY_KEYS) and all(it == sorted(it) for it in by_key):
+            is_sure = _SURELY_RUNNING.search(field.path[-1])
+            if sample.scope == "key" and (is_sure or (is_total and is_varied and not (numbers % 1).any())):
+                return replace(field, kind="counter")
+            if is_sure:
+                return SEVERAL_SERIES
         texts = [found for found in self._labels if isinstance(found.get(rows[0]), str)]
         labels: list[Label] = [*scopes.values(), *(found.get for found in self._labels)]
         labels.append(lambda row: tuple(found.get(row) for found in texts))
@@ -144,6 +171,16 @@ class Verdicts:
             found
             for kind in (str, int)
             for found in self._sample.values.values()
-            if set(map(type, found.values())) == {kind} and 1 < len(set(found.values())) <= len(found) // 2
+            if set(map(type, found.values())) == {kind}
+            and 1 < len(set(found.values())) <= _most_series(len(found))
         ]
         return labels[:_MOST_LABELS]
+
+
+def _most_series(rows: int) -> int:
+    """With more series than this, too few have a second value to show that they rise."""
+    return max(rows // 2, rows - _FEWEST_PAIRS)
+
+
+def _are_sizes(value: object) -> bool:
+    return isinstance(value, list) and set(map(type, value)) == {int}

@@ -6,13 +6,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from eddyline.non_features import are_calendar_digits, why_not_a_measurement
-from eddyline_worker.inputs.envelopes.steps import lists_records, parse_text, unwrapped, with_types
+from eddyline_worker.inputs.envelopes.steps import (
+    TENSOR_KEYS,
+    converters,
+    lists_records,
+    parse_text,
+    unwrapped,
+)
 from eddyline_worker.inputs.inference.sample import Sample, most
 from eddyline_worker.inputs.inference.shapes import EMBEDDING_LENGTH, has_numbers, numbers_of
-from eddyline_worker.inputs.layout import Field, Path, Step
+from eddyline_worker.inputs.layout import CONNECT, Field, Path, Step
 from eddyline_worker.inputs.limits import MAX_FEATURES
-from eddyline_worker.inputs.records import flatten
-from eddyline_worker.inputs.values import Moment
 
 _SIZE_KEYS = ("size", "dim", "dims", "dimension", "dimensions", "length")
 
@@ -20,12 +24,9 @@ _SIZE_KEYS = ("size", "dim", "dims", "dimension", "dimensions", "length")
 def stated_types(sample: Sample) -> Iterator[Step]:
     """Types that the message states: in Kafka Connect's schema, or around each value."""
     records, body = sample.records[:: 1 + len(sample.records) // 100], sample.body
-    for record in records if body[:1] == ("payload",) else ():
-        typed = flatten({"payload": with_types(record.get("payload"), record.get("schema"))})
-        has_times = any(isinstance(value, Moment) and path[: len(body)] == body for path, value in typed)
-        if has_times or "connect.data.Decimal" in repr(record.get("schema")):
-            yield Step("connect", ("schema",))
-            break
+    stated = (path for record in records for path, _ in converters(record.get("schema")))
+    if body[:1] == ("payload",) and any(path[: len(body)] == body for path in stated):
+        yield CONNECT
     if any(unwrapped(record) != record for record in records):
         yield Step("typed")
 
@@ -52,6 +53,16 @@ def sparse_vectors(sample: Sample) -> Iterator[Step]:
             if is_fixed and 0 < sizes[0] <= MAX_FEATURES and (values := sparse_values(path, sample.lists)):
                 into = path[:-1] if path[:-1] != sample.body else values
                 yield Step("sparse", path, into, size_path, (values,), sizes[0])
+
+
+def shaped(sample: Sample) -> Iterator[Step]:
+    """Values beside their shape. They take the place of an object that holds nothing else but their type."""
+    for path in sample.lists:
+        holder = path[:-1]
+        if path[-1] in TENSOR_KEYS and (shape := (*holder, "shape")) in sample.lists:
+            rest = {it[len(holder)] for it in sample.own if it[: len(holder)] == holder and it != holder}
+            is_alone = holder != sample.body and rest <= {path[-1], "shape", "dtype", "datatype"}
+            yield Step("shaped", path, holder if is_alone else path, shape)
 
 
 def cells(sample: Sample) -> Iterator[Step]:
