@@ -92,6 +92,13 @@ ENVELOPES = {
     "Seldon without names": Envelope(ARRAY, lambda a, b: {"data": {"names": [], "tensor": shaped([[a, b]])}}),
     "shape beside values": Envelope(ARRAY, lambda rows: {"id": "q", **shaped(rows)}, 2),
     "shape of a vector": Envelope(("x[0]", "x[1]"), lambda a, b: {"x": {"shape": [2], "data": [a, b]}}),
+    "two tensors": Envelope(
+        ("x[0]", "y[0]"),
+        lambda rows: {
+            k: {"dims": [len(rows), 1], "data": [it[n] for it in rows]} for n, k in enumerate("xy")
+        },
+        2,
+    ),
     "probabilities": Envelope(ARRAY, lambda a, b: {"features": [a, b], "probabilities": [b, a]}),
     "names beside rows": Envelope(AB, lambda rows: {"split": {"columns": ["a", "b"], "data": rows}}, 2),
     "names beside one row": Envelope(AB, lambda a, b: {"dsnames": ["b", "a"], "values": [b, a]}),

@@ -5,6 +5,7 @@ import base64
 import numpy as np
 import pytest
 
+from eddyline_worker.inputs.formats.influx import parse_lines
 from testkit.envelopes import ENVELOPES
 from testkit.messages import decode, decoder_for, layout_of, message, messages, noise, watched, why_waiting
 
@@ -52,9 +53,7 @@ def test_line_protocol_means_what_telegraf_writes_as_json():
     line = rb'my\ cpu,host=h\,1 idle=-1.5e1,cores=4i,up=t,note="a \"b\", c=1" 1700000000000000000'
     fields = {"idle": -15.0, "cores": 4, "up": True, "note": 'a "b", c=1'}
     expected = {"name": "my cpu", "tags": {"host": "h,1"}, "fields": fields, "timestamp": 17 * 10**17}
-    assert (
-        decoder_for([line] * 3).records(message(b"# two\n" + line + b"\n" + line + b"\n")) == [expected] * 2
-    )
+    assert parse_lines(b"# two\n" + line + b"\n" + line + b"\n") == [expected] * 2
 
 
 def tensor(name, shape, data):
@@ -220,3 +219,23 @@ def test_each_message_is_read_by_its_own_schema():
 
 def test_a_shape_is_never_a_feature():
     assert "shape of a tensor" in why_waiting([{"shape": [1, 2], "content": "AAAA"}] * 5)
+
+
+def test_a_tensor_of_one_shape_beside_a_measurement_is_one_vector():
+    contents = [{"image": {"shape": [2, 1], "values": [a, b]}, "t": a} for a, b in ROWS]
+    assert decode(contents).values.tolist() == [[a, b, a] for a, b in ROWS]
+
+
+def test_a_second_list_does_not_multiply_the_rows():
+    contents = [{"rows": [[a, b]] * 2, "records": [[a], [b], [a]]} for a, b in ROWS]
+    assert len(decode(contents)) == 3 * len(ROWS)
+    assert "--rows-field" in dict(layout_of(contents).left_out)["rows"]
+
+
+@pytest.mark.parametrize(
+    ("names", "row"), [(["a", "a"], [1, 2]), ("ab", [1, 2]), (["a", "b"], {"1": 5, "2": 6})]
+)
+def test_a_row_that_does_not_fit_its_names(names, row):
+    decoder = decoder_for([{"columns": ["a", "b"], "data": [it]} for it in ROWS])
+    decoded = decoder.decode(messages([{"columns": names, "data": [row]}]))
+    assert [reject.reason for reject in decoded.rejects] == ["wrong_length"]

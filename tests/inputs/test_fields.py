@@ -131,7 +131,9 @@ def test_a_feature_of_the_wrong_type_is_a_misfit(value, category):
 
 
 @pytest.mark.parametrize("beats", [1, 3])
-@pytest.mark.parametrize("extra", [lambda n: {}, lambda n: {"uptime": n * n}, lambda n: {"x": None}])
+@pytest.mark.parametrize(
+    "extra", [lambda n: {}, lambda n: {"uptime": n * n}, lambda n: {"x": None, "every": 30}]
+)
 def test_a_heartbeat_is_never_a_row(beats, extra):
     contents = [
         {"type": "heartbeat", **extra(n)} if n % 4 < beats else {"type": "reading", "x": x}
@@ -153,7 +155,8 @@ def test_a_row_with_no_feature_is_a_misfit_only_if_they_may_have_been_renamed():
 
 def test_a_short_array_beside_the_features_is_watched():
     contents = [{"features": [x], "probabilities": [x, 1 - x], "item_ids": [1, 2]} for x in X]
-    assert layout_of(contents).describe().endswith("watched: probabilities[0..1]; left out: item_ids (id)")
+    contents = [it | {"span": [1.7e9 + n, 1.7e9 + n + 1]} for n, it in enumerate(contents)]
+    assert layout_of(contents).left_out == (("item_ids", "id"), ("span", "timestamp"))
     decoded = decode([*contents, {"features": [1], "probabilities": [1]}])
     assert watched(decoded)[-2:] == [{"probabilities[0]": X[-1], "probabilities[1]": 1 - X[-1]}, {}]
 
@@ -167,6 +170,12 @@ def test_the_first_value_of_a_null_field_is_no_news(value, was_null):
     monitor = monitor_maker(ModelShape(reference_size=400, chunk_size=100), ModelPolicy(), decoder.layout)()
     events = monitor.update(Table(batch.values, batch.others)).events
     assert any("late" in repr(event) for event in events) != was_null
+
+
+def test_null_keys_that_are_data_are_not_stored():
+    assert layout_of(
+        [{"x": x, "late": None, f"{FIRST[n % 5]} Ito": None} for n, x in enumerate(X)]
+    ).empty == ("late",)
 
 
 def test_another_unit_is_not_read_as_the_usual_one():

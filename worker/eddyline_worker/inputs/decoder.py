@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
-from eddyline.arrays import Ints, Mask
+from eddyline.arrays import Mask
 from eddyline.table import Others
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.errors import SchemaAccessError, UsageError
 from eddyline_worker.inputs.batch import Batch, Message
-from eddyline_worker.inputs.envelopes.steps import open_envelope
 from eddyline_worker.inputs.fast.dispatch import FastReader
 from eddyline_worker.inputs.fields.columns import Part, merged
 from eddyline_worker.inputs.fields.reference import ReferenceReader
@@ -19,7 +19,6 @@ from eddyline_worker.inputs.fields.roles import Roles
 from eddyline_worker.inputs.formats.documents import DocumentReader
 from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.inputs.limits import MAX_REPEATED_KEY_BYTES
-from eddyline_worker.inputs.records import Record
 
 _MOST_NEW_COLUMNS = 256  # in one batch, where each costs a value in every row
 
@@ -36,10 +35,6 @@ class Decoder:
         self._documents = DocumentReader(settings, registry, layout)
         self._fast = FastReader(self.roles, self._documents)
         self._known = self._columns = self.roles.columns
-
-    def records(self, message: Message) -> list[Record]:
-        """A message's records as plain values, by row number. Raises BadInput if it cannot be read."""
-        return open_envelope(self._documents.read(message), self.layout.envelope)[0]
 
     def decode(self, messages: Sequence[Message], most_rows: float = math.inf) -> Batch:
         """Never raises on bad data. Raises TryLaterError while a Schema Registry is away.
@@ -96,31 +91,21 @@ class Decoder:
         else:
             sound = finite[:, self.roles.required].any(axis=1) & ~np.isinf(batch.values).any(axis=1)
         faulty = batch.sources[wanted & ~sound]
-        if part.rows:
-            faulty = np.concatenate([faulty, self._with_long_keys(batch, messages_at)])
+        if part.rows and len(batch):  # the reference measures the keys that may be too long to repeat
+            counts = np.bincount(batch.sources)
+            keys = (
+                batch.keys if self.roles.key_path else [it.key() for it in messages_at([*range(len(counts))])]
+            )
+            longest = max(len(key or b"") for key in keys)
+            faulty = np.append(faulty, np.flatnonzero(longest * counts > MAX_REPEATED_KEY_BYTES))
         kept = ~np.isin(batch.sources, faulty)
         return _select(batch, kept), wanted[kept]
 
-    def _with_long_keys(self, batch: Batch, messages_at: MessagesAt) -> Ints:
-        sources, owners = np.unique(batch.sources, return_inverse=True)
-        keys = (
-            batch.keys
-            if self.roles.key_path
-            else [message.key() for message in messages_at(sources.tolist())]
-        )
-        sizes = np.array([len(key or b"") for key in keys], np.int64)
-        totals = np.bincount(owners, sizes if self.roles.key_path else sizes[owners], len(sources))
-        return sources[totals > MAX_REPEATED_KEY_BYTES]
-
     def _in_order(self, others: Others) -> Others:
         """The layout's columns, then any others that have a value, by name."""
-        known = set(self._known)
-        new = [
-            c
-            for place, c in enumerate(others.columns)
-            if c not in known and np.isfinite(others.values[:, place]).any()
-        ]
-        columns = (*self._known, *sorted(new))
+        is_known = others.columns == self._known
+        filled = () if is_known else compress(others.columns, np.isfinite(others.values).sum(axis=0))
+        columns = (*self._known, *sorted(set(filled).difference(self._known)))
         columns = self._columns = self._columns if columns == self._columns else columns
         return Others(columns, others.under(columns), others.texts)
 

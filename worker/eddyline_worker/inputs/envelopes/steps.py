@@ -107,21 +107,21 @@ def _rows(record: Any, rows: Any, step: Step) -> object:
     if not step.names:
         return _inheriting(shared, rows, step.into)
     names, is_one = lookup(shared, step.names), bool(rows) and not lists_records(rows)
-    try:
-        named = [dict(zip(map(str, names), row, strict=True)) for row in ([rows] if is_one else rows)]
-    except (TypeError, ValueError):
-        raise BadInput(
-            "wrong_length", f"a row does not fit the names in {listing([dotted(step.names)])}"
-        ) from None
+    rows = [rows] if is_one else rows
+    header = list(dict.fromkeys(map(str, names))) if isinstance(names, list) else []
+    if not header or any(
+        not isinstance(row, list) or not len(row) == len(header) == len(names) for row in rows
+    ):
+        where = listing([dotted(step.names)])
+        raise BadInput("wrong_length", f"a row does not fit the names in {where}, or a name comes twice")
+    named = [dict(zip(header, row, strict=True)) for row in rows]
     opened = _inheriting(without(shared, step.names), named, step.into)
     return opened[0] if is_one else opened
 
 
 def _columns(record: Record, holder: Any, step: Step) -> object:
     """An object with a list for each field, all of one length."""
-    columns = (
-        {key: value for key, value in holder.items() if (key,) in step.values} if type(holder) is dict else {}
-    )
+    columns = {key: holder[key] for (key,) in step.values if isinstance(holder, dict) and key in holder}
     if not columns or not all(isinstance(column, list) for column in columns.values()):
         return record
     shared = replaced(record, step.path, {key: value for key, value in holder.items() if key not in columns})

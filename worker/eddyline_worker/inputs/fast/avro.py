@@ -90,17 +90,11 @@ class AvroReader:
         fits = _read_all(np.frombuffer(data, np.uint8), ends, np.array(self._program), numbers, wholes)
         if not fits.all():
             numbers, wholes = numbers[fits], wholes[fits]
-        columns = {
-            path: self._cells(
-                path,
-                schema,
-                data,
-                numbers[:, it.column : it.column + it.items] if it.items else numbers[:, it.column],
-                wholes[:, it.next - 1],
-            )
-            for path, (it, schema) in self._leaves.items()
-            if it.items >= 0 and is_read(self._roles, path)
-        }
+        columns = {}
+        for path, (it, schema) in self._leaves.items():
+            if it.items >= 0 and is_read(self._roles, path):
+                place = slice(it.column, it.column + it.items) if it.items else it.column
+                columns[path] = self._cells(path, schema, data, numbers[:, place], wholes[:, it.next - 1])
         return [part_of(self._roles, np.flatnonzero(fits), columns)]
 
     def _cells(self, path: Path, schema: dict[str, Any], data: bytes, numbers: Floats, wholes: Ints) -> Cells:
@@ -125,11 +119,7 @@ class AvroReader:
                 values = [scaled(value, schema.get("scale", 0)) for value in values]
         elif logical:
             values = list(map(MOMENTS[logical], values))
-        return (
-            Cells(values)
-            if present.all()
-            else Cells([*values, None], np.where(present, present.cumsum() - 1, -1))
-        )
+        return Cells.where(present, values)
 
 
 @kernel

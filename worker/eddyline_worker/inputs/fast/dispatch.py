@@ -30,12 +30,7 @@ class FastReader:
         if roles.settings.format == "json":
             return self._json.read(payloads, most_rows)
         acts = any(step != ROOT and step.path in ((), BARE) for step in roles.layout.envelope)
-        if (
-            acts
-            or list(roles.features) != [BARE]
-            or not roles.layout.fields[0].length
-            or BARE in roles.handles
-        ):
+        if acts or not (roles.features.keys() == {BARE} <= roles.arrays.keys()) or BARE in roles.handles:
             return [], len(payloads)
         read = read_float32 if roles.settings.format == "float32" else read_base64
         return [read(payloads, roles.width)], len(payloads)

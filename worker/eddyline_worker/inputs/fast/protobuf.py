@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, compress
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -73,8 +73,4 @@ class ProtobufReader:
             return Cells(np.fromiter(items, np.float64).reshape(-1, feature.width))
         if field.is_repeated or not is_plain:
             values = [plain_value(field, value) for value in values]
-        return (
-            Cells(values)
-            if present.all()
-            else Cells([*values, None], np.where(present, np.arange(len(values)), -1))
-        )
+        return Cells.where(present, values if present.all() else list(compress(values, present)))

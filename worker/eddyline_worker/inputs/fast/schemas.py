@@ -19,10 +19,8 @@ UNREAD = np.inf  # sends its row to the reference, which finds the real fault if
 
 def supports(roles: Roles, leaves: Collection[Path]) -> bool:
     """Whether records can be read as columns, given the paths of all their values that are not objects."""
-    keys, objects = (
-        {path[0] for path in leaves},
-        {prefix for path in leaves for prefix in prefixes(path[:-1])},
-    )
+    keys = {path[0] for path in leaves}
+    objects = {prefix for path in leaves for prefix in prefixes(path[:-1])}
     fields = (*roles.layout.fields, *roles.layout.watched)
     return (
         all(step == ROOT or (step.path and step.path[0] not in keys) for step in roles.layout.envelope)

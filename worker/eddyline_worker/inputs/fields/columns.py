@@ -26,6 +26,13 @@ class Cells(NamedTuple):
     values: Any
     at: Ints | None = None  # each row's place in `values`, where rows share them
 
+    @classmethod
+    def where(cls, present: Mask, values: list[Any], absent: object = None) -> "Cells":
+        """From the values of the rows that have one."""
+        if len(values) == len(present):
+            return cls(values)
+        return cls([*values, absent], np.where(present, present.cumsum() - 1, -1))
+
     def spread(self, results: Any) -> Any:
         """From a result for each value to one for each row."""
         if self.at is None:
@@ -99,13 +106,10 @@ def merged(batches: Sequence[Batch], width: int) -> Batch:
     """The rows of several readers, in the order of their messages."""
     if len(batches) < 2:
         return batches[0] if batches else Batch.of(np.empty((0, width)))
-    batch = Batch.of(
-        np.concatenate([it.values for it in batches]), np.concatenate([it.sources for it in batches])
-    )
-    batch.others, batch.times = (
-        Others.stacked([it.others for it in batches]),
-        np.concatenate([it.times for it in batches]),
-    )
+    arrays = zip(*((it.values, it.sources, it.times) for it in batches), strict=True)
+    values, sources, times = map(np.concatenate, arrays)
+    batch = Batch.of(values, sources)
+    batch.others, batch.times = Others.stacked([it.others for it in batches]), times
     batch.rows, batch.ids, batch.keys = [], [], []
     for it in batches:
         batch.misfits |= {len(batch.rows) + row: reject for row, reject in it.misfits.items()}
@@ -124,9 +128,8 @@ def _typed(role: Role, values: Any, texts: dict[int, str]) -> Iterator[tuple[Col
     types = set(map(type, values)) if isinstance(values, list) else {float}
     if types <= NUMBERS and not is_code:
         with suppress(OverflowError):
-            yield from (
-                [(Column(name, "number"), np.asarray(values, np.float64))] if role.takes_numbers else ()
-            )
+            if role.takes_numbers:
+                yield Column(name, "number"), np.asarray(values, np.float64)
             return
     values = values if isinstance(values, list) else values.tolist()
     if not types <= _TEXTS or role.field.is_number:

@@ -187,8 +187,6 @@ def _admits(unknown: set[Path | str], field: Path | str) -> bool:
 
 
 def _cells(found: dict[int, Any], count: int, absent: object) -> Cells:
-    if len(found) == count:
-        return Cells(list(found.values()))
-    at = np.full(count, len(found))
-    at[list(found)] = np.arange(len(found))
-    return Cells([*found.values(), absent], at)
+    present = np.zeros(count, bool)
+    present[list(found)] = True
+    return Cells.where(present, list(found.values()), absent)

@@ -2,7 +2,6 @@
 
 import json
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,24 +22,8 @@ from eddyline_worker.inputs.formats.documents import parse_json
 from eddyline_worker.inputs.layout import Keys, Path
 
 
-class Block(ABC):
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def __getitem__(self, rows: slice) -> Self: ...
-
-    @abstractmethod
-    def messages(self) -> list[Payload]:
-        """What `feed` sends for these rows."""
-
-    def decode(self, decoder: Decoder) -> Batch:
-        """It may stop early, as `Decoder.decode` does."""
-        return decoder.decode(self.messages())
-
-
 @dataclass
-class MessageBlock(Block):
+class MessageBlock:
     """Rows that are messages already."""
 
     values: list[bytes]
@@ -52,7 +35,12 @@ class MessageBlock(Block):
         return replace(self, values=self.values[rows])
 
     def messages(self) -> list[Payload]:
+        """What `feed` sends for these rows."""
         return list(map(Payload, self.values))
+
+    def decode(self, decoder: Decoder) -> Batch:
+        """It may stop early, as `Decoder.decode` does."""
+        return decoder.decode(self.messages())
 
 
 @dataclass
@@ -66,7 +54,7 @@ class BrokenRow(MessageBlock):
 
 
 @dataclass
-class ColumnBlock(Block):
+class ColumnBlock:
     """Rows held in typed columns. A row's message is an object with a field for each column."""
 
     batch: pa.RecordBatch
@@ -94,14 +82,10 @@ class ColumnBlock(Block):
     def decode(self, decoder: Decoder) -> Batch:
         roles, parts = decoder.roles, []
         leaves = dict(_leaves(self.batch.schema.names, self.batch.columns, ()))
-        has_maps = any(
-            pa.types.is_map(column.type) and not roles.skips(path) for path, column in leaves.items()
-        )
+        has_maps = any(pa.types.is_map(it.type) and not roles.skips(path) for path, it in leaves.items())
         if supports(roles, leaves) and not has_maps and not roles.settings.header_conditions:
             columns = {
-                path: self._cells(path, column, roles)
-                for path, column in leaves.items()
-                if is_read(roles, path)
+                path: self._cells(path, it, roles) for path, it in leaves.items() if is_read(roles, path)
             }
             parts.append(part_of(roles, np.arange(len(self)), columns))
         return decoder.complete(
@@ -124,6 +108,9 @@ class ColumnBlock(Block):
             column, at = coded.dictionary, coded.indices.to_numpy().astype(np.int64)
         # The trip through JSON gives what a reader of the messages would see, such as null for NaN.
         return Cells(parse_json(encode(self.plain(path[0], column))), at)
+
+
+Block = MessageBlock | ColumnBlock
 
 
 def _leaves(names: list[str], columns: list[pa.Array], prefix: Keys) -> Iterator[tuple[Path, pa.Array]]:

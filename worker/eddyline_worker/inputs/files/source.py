@@ -104,7 +104,7 @@ class _FileReader:
             if start.startswith(magic):
                 raise UsageError(f"this is {what}")
         if chunks := streams.decompressed(stream):
-            yield from self._read(self._expanded(chunks), name.rpartition(".")[0], layers + 1)
+            yield from self._read(Stream(self._expanded(chunks)), name.rpartition(".")[0], layers + 1)
         elif start.startswith(b"PK\x03\x04"):
             yield from self._read_zip(self._on_disk(stream, layers), layers)
         elif start.startswith(b"\x93NUMPY"):
@@ -142,8 +142,11 @@ class _FileReader:
                 ) from None
             yield from self._read(Stream(streams.chunks_of(member)), str(name), layers + 1)
 
-    def _expanded(self, chunks: Iterator[bytes]) -> Stream:
-        return Stream(streams.within_reason(chunks, lambda: self._size or self._consumed))
+    def _expanded(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        size = 0
+        for chunk in chunks:
+            streams.check_expansion(size := size + len(chunk), self._size or self._consumed)
+            yield chunk
 
     def _tracked(self, blocks: Iterator[tuple[Block, float]]) -> Iterator[Block]:
         for block, self.done in blocks:

@@ -4,7 +4,7 @@ import codecs
 import io
 import json
 import lzma
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from typing import IO, Any
@@ -50,14 +50,6 @@ def decompressed(stream: Stream) -> Iterator[bytes] | None:
     if codec is None:
         return None
     return chunks_of(lzma.LZMAFile(stream) if codec == "xz" else pa.input_stream(stream, codec))  # type: ignore[arg-type]
-
-
-def within_reason(chunks: Iterator[bytes], packed_size: Callable[[], int]) -> Iterator[bytes]:
-    size = 0
-    for chunk in chunks:
-        size += len(chunk)
-        check_expansion(size, packed_size())
-        yield chunk
 
 
 def check_expansion(size: int, packed_size: int) -> None:

@@ -138,10 +138,7 @@ class TrainingFile:
     def _in_order(self, sample: Sample, time_path: Path | None) -> list[Field]:
         """An array has no names, so it takes the file's features from left to right."""
         order = list(sample.fields)
-        fields = sorted(
-            Choice(sample, {time_path}).features,
-            key=lambda it: order.index(it.path),
-        )
+        fields = sorted(Choice(sample, {time_path}).features, key=lambda it: order.index(it.path))
         for chosen in (fields, [field for field in fields if not is_output(field.name)]):
             if sum(field.width for field in chosen) == self._stream.width:
                 return chosen

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -49,19 +50,18 @@ def tables(sample: Sample) -> Iterator[Step]:
         siblings = [it for it in sample.lists if it != names and it[:-1] == names[:-1] and it[-1] != "index"]
         for path in sorted(siblings, key=lambda it: not lists_records(sample.lists[it][-1])):
             rows = [value[0] if lists_records(value) else value for value in sample.lists[path]]
-            if most(
-                [type(row) is list and len(row) == len(header) and has_numbers(row) for row in rows], bool
-            ):
+            fits = [type(row) is list and len(row) == len(header) and has_numbers(row) for row in rows]
+            if most(fits, bool):
                 yield Step("rows", path, sample.body, names)
                 return
 
 
 def lists(sample: Sample) -> Iterator[Step]:
     """The list of records that holds a message's numbers."""
+    # Opening a list that each row has inherited would multiply the rows.
+    taken = sample.outer | {step.path for step in sample.envelope if step.kind == "pairs"}
     found = [path for path, it in sample.lists.items() if most(it, lists_records) and most(it, has_numbers)]
-    found = [
-        it for it in found if not any(step.kind == "pairs" and step.path == it for step in sample.envelope)
-    ]
+    found = [path for path in found if path not in taken]
     features, array = sample.settings.features, (*sample.body, *BARE)
     if features and all(name in sample.paths and sample.paths[name] not in found for name in features):
         return
@@ -70,23 +70,33 @@ def lists(sample: Sample) -> Iterator[Step]:
         return
     found = [path for path in found if not is_output(path[-1])] or found
     for path in sorted(found, key=lambda it: not _BATCH_KEY.fullmatch(it[-1])):
-        first = next(filter(lists_records, sample.lists[path]))[0]
-        values = [first] if isinstance(first, list) else [parse_text(it) or it for _, it in flatten(first)]
-        is_embedding = any(
-            type(it) is list and len(it) >= EMBEDDING_LENGTH and has_numbers(it) for it in values
-        )
-        beside = [
-            it for it in sample.own if it != path and sample.values[path].keys() & sample.values[it].keys()
-        ]
-        is_named = _BATCH_KEY.fullmatch(path[-1]) and not any(it[: len(array)] == array for it in beside)
-        if (
-            is_named
-            or is_embedding
-            or any(step.kind == "shaped" and step.into == path for step in sample.envelope)
-            or not any(it in found or _is_measured(sample, it, path) for it in beside)
-        ):
-            yield Step("rows", path, sample.body)
+        if step := _opening(sample, path, found):
+            yield step
             return
+
+
+def _opening(sample: Sample, path: Path, found: list[Path]) -> Step | None:
+    def first(path: Path) -> Any:
+        return next(filter(lists_records, sample.lists[path]))[0]
+
+    def lengths(path: Path) -> list[int]:
+        return list(map(len, sample.lists[path]))
+
+    matrices = [it for it in found if it[:-1] == path[:-1] and isinstance(first(it), list)]
+    if path in matrices and len(matrices) > 1 and all(lengths(it) == lengths(path) for it in matrices):
+        return Step(
+            "columns", path[:-1], values=tuple(it[-1:] for it in matrices)
+        )  # a model's several inputs
+    values = [first(path)] if path in matrices else [parse_text(it) or it for _, it in flatten(first(path))]
+    is_embedding = any(type(it) is list and len(it) >= EMBEDDING_LENGTH and has_numbers(it) for it in values)
+    rows, array = sample.values[path].keys(), (*sample.body, *BARE)
+    beside = [it for it in sample.own if it != path and rows & sample.values[it].keys()]
+    is_named = _BATCH_KEY.fullmatch(path[-1]) and not any(it[: len(array)] == array for it in beside)
+    is_shaped = any(step.kind == "shaped" and step.into == path for step in sample.envelope)
+    is_batch = is_named or is_embedding or (is_shaped and len(set(lengths(path))) > 1)
+    if is_batch or not any(it in found or _is_measured(sample, it, path) for it in beside):
+        return Step("rows", path, sample.body)
+    return Step("flat", path) if is_shaped else None
 
 
 def columns(sample: Sample) -> Iterator[Step]:

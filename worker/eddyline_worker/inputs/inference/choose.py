@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from eddyline_worker.inputs.values import kind_of
 
 # A topic mixes kinds of message if this share of its records have numbers, but none of the commonest ones.
 _MIXED_SHARE = 0.2
-_HEARTBEAT = re.compile(r"heart.?beat|keep.?alive|ping", re.I)
+_HEARTBEAT = re.compile(r"heart.?beat|(keep.?|is.?)?alive|ping|uptime", re.I)
 
 
 class Choice:
@@ -34,11 +35,18 @@ class Choice:
         self._check()
 
     def _heartbeats(self) -> set[int]:
-        """The records that say they are, and measure nothing. However many, they do not outvote the rest."""
-        values, fields = self._sample.values, self._fields.values()
-        texts = [values[it.path].items() for it in fields if not it.is_number]
-        rows = {row for found in texts for row, text in found if _HEARTBEAT.fullmatch(str(text))}
-        return rows.difference(*(values[it.path] for it in fields if it.kind in ("number", "count")))
+        """Records with no measurement that are empty or say they are heartbeats. They have no vote."""
+        rows, signs, measured = set[int](), set[int](), set[int]()
+        for path, field in self._fields.items():
+            found, is_sign = self._sample.values[path], _HEARTBEAT.fullmatch(path[-1])
+            rows.update(found)
+            if not field.is_number:
+                signs.update(row for row, text in found.items() if is_sign or _HEARTBEAT.fullmatch(str(text)))
+            elif is_sign and field.kind == "counter":
+                signs.update(found)
+            elif field.length or any(a != b for a, b in pairwise(found.values())):
+                measured.update(found)
+        return set(range(len(self._sample.records))) - (rows - signs) - measured if measured else set()
 
     def _inferred(self) -> list[Field]:
         numbers = [field for field in self._fields.values() if field.is_number]
@@ -71,9 +79,8 @@ class Choice:
         ]
 
     def _given(self, field: Field) -> int:
-        return sum(
-            type(it) is not str or not is_missing(it) for it in self._sample.values[field.path].values()
-        )
+        values = (it for row, it in self._sample.values[field.path].items() if row not in self._idle)
+        return sum(type(it) is not str or not is_missing(it) for it in values)
 
     def _listed(self) -> list[Field]:
         """A name is always taken. A wildcard, or the name of an object, takes only measurements."""
@@ -118,13 +125,9 @@ class Choice:
 
     def _check(self) -> None:
         """Categories alone will do, but not in the place of numbers that could not be read."""
-        ignored, has_numbers = (
-            self._settings.ignore,
-            self.features or any(it.is_number for it in self.watched),
-        )
-        unread = [
-            it for it, why in self.left_out.items() if why in UNREAD and not matches(ignored, dotted(it))
-        ]
+        has_numbers = self.features or any(it.is_number for it in self.watched)
+        unread = [path for path, why in self.left_out.items() if why in UNREAD]
+        unread = [path for path in unread if not matches(self._settings.ignore, dotted(path))]
         if not has_numbers and (unread or not self.watched):
             hint = "--ignore" if self.watched else "--features, --categories and --filter"
             raise Unsettled(f"found no measurements{self._reasons(unread or self.left_out)}; see {hint}")

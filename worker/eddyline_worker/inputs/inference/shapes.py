@@ -24,6 +24,7 @@ from eddyline_worker.inputs.numerals import MARKS, decimal_mark, is_missing, is_
 from eddyline_worker.inputs.values import as_number, kind_of
 
 EMBEDDING_LENGTH = 32  # numbers that stand beside an array this long describe it, and are not part of it
+SHAPE_KEYS = ("shape", "dims")
 
 NUMBER, TEXT = "a number", "text"
 # These reasons mean that there are numbers which could not be read.

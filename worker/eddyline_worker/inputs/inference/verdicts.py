@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from eddyline import non_features
 from eddyline.arrays import Floats
 from eddyline_worker.inputs.inference import shapes
-from eddyline_worker.inputs.inference.sample import Sample, most
-from eddyline_worker.inputs.inference.wrappers import sparse_values
+from eddyline_worker.inputs.inference.sample import Sample
+from eddyline_worker.inputs.inference.wrappers import are_times, sparse_values
 from eddyline_worker.inputs.layout import IGNORED, Field, Path
 from eddyline_worker.inputs.records import matches, prefixes
 from eddyline_worker.inputs.values import as_key, as_number
@@ -39,9 +39,10 @@ class Verdicts:
         for path, found in sample.values.items():
             if path in reserved or not self.left_out.keys().isdisjoint(prefixes(path)):
                 continue
-            if not (found or any(map(non_features.is_private, path))):
-                self.fields[path] = Field(path, kind="category")
             if not found:
+                # A key that comes and goes may be data, and must not be stored.
+                if 2 * len(sample.fields[path]) > len(sample.records):
+                    self.fields[path] = Field(path, kind="category")
                 continue
             verdict = self._judge(path, found)
             if isinstance(verdict, str) or matches(self._settings.ignore, verdict.name):
@@ -90,8 +91,10 @@ class Verdicts:
         if isinstance(field, str):
             return field
         if field.length:
-            is_shape = path[-1].lower().endswith("shape") and most([*found.values()], _are_sizes)
-            return shapes.NO_TENSOR if is_shape else non_features.why_not_a_number(field.name) or field
+            return (
+                _why_not_an_array(field, [it for it in found.values() if isinstance(it, list) and it])
+                or field
+            )
         is_key = sample.is_the_key(path)
         if is_key and sample.scope == "key":
             return "the key"
@@ -182,5 +185,10 @@ def _most_series(rows: int) -> int:
     return max(rows // 2, rows - _FEWEST_PAIRS)
 
 
-def _are_sizes(value: object) -> bool:
-    return isinstance(value, list) and set(map(type, value)) == {int}
+def _why_not_an_array(field: Field, arrays: list[list[Any]]) -> str | None:
+    firsts = [array[0] for array in arrays]
+    if field.name.lower().endswith(shapes.SHAPE_KEYS) and set(map(type, firsts)) == {int}:
+        return shapes.NO_TENSOR
+    if field.width < shapes.EMBEDDING_LENGTH and are_times(firsts) and are_times([it[-1] for it in arrays]):
+        return "timestamp"
+    return non_features.why_not_a_number(field.name)

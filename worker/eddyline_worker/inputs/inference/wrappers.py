@@ -14,7 +14,7 @@ from eddyline_worker.inputs.envelopes.steps import (
     unwrapped,
 )
 from eddyline_worker.inputs.inference.sample import Sample, most
-from eddyline_worker.inputs.inference.shapes import EMBEDDING_LENGTH, has_numbers, numbers_of
+from eddyline_worker.inputs.inference.shapes import EMBEDDING_LENGTH, SHAPE_KEYS, has_numbers, numbers_of
 from eddyline_worker.inputs.layout import CONNECT, Field, Path, Step
 from eddyline_worker.inputs.limits import MAX_FEATURES
 
@@ -59,9 +59,10 @@ def shaped(sample: Sample) -> Iterator[Step]:
     """Values beside their shape. They take the place of an object that holds nothing else but their type."""
     for path in sample.lists:
         holder = path[:-1]
-        if path[-1] in TENSOR_KEYS and (shape := (*holder, "shape")) in sample.lists:
+        shape = next((it for key in SHAPE_KEYS if (it := (*holder, key)) in sample.lists), None)
+        if shape and path[-1] in TENSOR_KEYS:
             rest = {it[len(holder)] for it in sample.own if it[: len(holder)] == holder and it != holder}
-            is_alone = holder != sample.body and rest <= {path[-1], "shape", "dtype", "datatype"}
+            is_alone = holder != sample.body and rest <= {path[-1], shape[-1], "dtype", "datatype"}
             yield Step("shaped", path, holder if is_alone else path, shape)
 
 
@@ -74,12 +75,12 @@ def cells(sample: Sample) -> Iterator[Step]:
             continue
         places = [[item for item in place if item is not None] for place in zip(*alike, strict=True)]
         may_have_times = length < EMBEDDING_LENGTH and not sample.settings.features
-        kinds = {most(it, has_numbers) and not (may_have_times and _are_times(it)) for it in places if it}
+        kinds = {most(it, has_numbers) and not (may_have_times and are_times(it)) for it in places if it}
         if len(kinds) == 2:
             yield Step("cells", path, length=length)
 
 
-def _are_times(values: list[object]) -> bool:
+def are_times(values: list[object]) -> bool:
     numbers = np.nan_to_num(numbers_of(Field(("",)), values))
     return why_not_a_measurement("value", numbers) == "timestamp"
 
