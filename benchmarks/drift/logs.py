@@ -87,7 +87,7 @@ def main(path: str) -> None:
     log = pd.read_parquet(path)
     day_of = (
         log.ts - pd.Timedelta(hours=8)
-    ).dt.dayofyear.to_numpy() - 1  # a day's flights end before 8:00 UTC
+    ).dt.day_of_year.to_numpy() - 1  # a day's flights end before 8:00 UTC
     days = range(REFERENCE_DAYS, day_of.max() + 1)
     peers = {make.__name__: make(fields(log[day_of < REFERENCE_DAYS])) for make in (evidently, nannyml)}
     healthy = {name: {day: peer(fields(log[day_of == day])) for day in days} for name, peer in peers.items()}

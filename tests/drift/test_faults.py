@@ -180,3 +180,12 @@ def test_an_event_agrees_with_itself_and_with_the_assignments(seed):
     for cluster, share, _, _ in monitor.status().clusters:
         latest = [monitor.clusterer.current_id(c) for c in result.clusters[-2000:].tolist()]
         assert share == latest.count(cluster) / 2000
+
+
+def test_a_field_that_goes_missing_beside_one_that_often_does_is_reported():
+    X, times = sensors(30 * 1440)
+    for day in (2, 9, 18, 25):
+        X[day * 1440 + day * 20 :][:200, 0] = np.nan
+    X[25 * 1440 + 520 :][:100, 2] = np.nan
+    late = [e for e in started(Monitor().update(X, times).events) if e.window["last_seq"] > 25 * 1440]
+    assert story(late) == [("started", "missing", "x2")]

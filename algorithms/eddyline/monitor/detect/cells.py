@@ -104,7 +104,9 @@ def evidence(cell: Floats, layout: Layout, g: int, m: int, rows: float, total: f
         return 0.0
     if layout.is_share:
         usual, of = min(max(mean - gap, 0.0), 1.0), cell[ROWS]
-        return abs(rate_test(min(max(mean, 0.0), 1.0) * rows, rows, usual * of, of, time, 1e9, wander))
+        by_count = abs(rate_test(min(max(mean, 0.0), 1.0) * rows, rows, usual * of, of, time, 1e9, 0.0))
+        # The two sources of error add, so their evidence combines as a harmonic sum.
+        return 1 / (1 / max(by_count, 1e-9) + 1 / normal_tail(gap * gap / wander))
     # Bernstein's bound, since clipped values may be as skewed as they like.
     spread = variance + abs(gap) * math.sqrt(variance) * CLIP / 3
     return normal_tail(gap * gap / (spread * time * (1 / rows + 1 / cell[ROWS]) + wander))

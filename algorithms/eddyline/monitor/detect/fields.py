@@ -184,8 +184,8 @@ def _scan(
         code = ids[row] if len(ids) else math.nan
         repeats.add_row(repeat_guards, fingerprints, X[row], compared, code, timing != clock.LATE)
         tick.rows, tick.seconds = tick.rows + 1, tick.seconds + seconds
-        if timing == clock.AFTER_BREAK:  # a tick with rows from both sides is no start for the next
-            tick.after_break = 1 if tick.rows == 1 else 2
+        if timing == clock.AFTER_BREAK:  # this tick may have rows from both sides, so the next restarts too
+            tick.after_break = 2
         is_timed = not math.isnan(tick.now)
         changed = is_timed and volume.add_row(volumes[0], seconds, tick.now, limit)
         is_due = (is_timed and tick.seconds >= ticks.TICK_SECONDS) or (closes and row == stop - 1)

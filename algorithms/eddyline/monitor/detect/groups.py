@@ -27,8 +27,8 @@ Tables = dict[Measure, Floats]
 SEGMENT_WOBBLE = 0.1
 # No share is taken to be steadier than this, so a rare value must move by about a point.
 SHARE_WOBBLE = 0.0015
-# When a chunk takes hours, a segment has its own weather and schedule. Then only a gross change counts, for
-# two chunks, and only where both the field's and the category's rows are about independent.
+# When a chunk takes hours, a segment has its own weather and schedule. Then only a gross change counts,
+# and only where both the field's and the category's rows are about independent.
 SLOW_SEGMENT_WOBBLE, SLOW_SHARE_WOBBLE, SLOW_LEAST_DEVIATION = 0.2, 0.1, 0.25
 INDEPENDENT = 0.5
 # A segment's standard deviation is at least this share of the whole stream's.

@@ -24,6 +24,8 @@ from eddyline.storage import MAX_COUNT, Array, Bounds, Count, require
 CORRELATION_CHUNKS = 16
 # An adopted mean that has moved farther than this many standard deviations is learned anew.
 FAR = 2.0
+# A storm may upset a segment for one slow chunk, so that alone takes this many times the usual evidence.
+SINGLE_SLOW_CHUNK = 1.5
 
 Layouts = dict[Measure, tuple[Any, ...]]
 _NO_MASKS = (np.zeros((0, 0), np.bool_),) * 2
@@ -124,10 +126,12 @@ class SegmentTests:
         self.independence = np.where(is_sound, known + (seen - known) / CORRELATION_CHUNKS, known)
         if max(table.max(initial=0) for table in found.values()) < chunk.threshold:
             return []
-        for measure in () if plan.is_quick else ("mean", "nulls"):
-            found[measure] *= self.tables[measure][..., c.STRETCH_START] < rows.first_seq
         allowance = math.log(max(sum(np.count_nonzero(tested) for tested, _ in masks.values()), 1))
-        return self._raise(found, chunk.threshold + allowance + TAIL_MARGIN, allowance)
+        limit = chunk.threshold + allowance + TAIL_MARGIN
+        for measure in () if plan.is_quick else ("mean", "nulls"):
+            has_lasted = self.tables[measure][..., c.STRETCH_START] < rows.first_seq
+            found[measure] *= has_lasted | (found[measure] > SINGLE_SLOW_CHUNK * limit)
+        return self._raise(found, limit, allowance)
 
     def compare(self, rows: Rows) -> Floats:
         """The -log p of each group's mean of each measure, in these rows alone. Only segments have any."""

@@ -90,7 +90,7 @@ def close_bin(volume: Record, now: float, threshold: float) -> bool:
     if hour != volume.hours[0]:
         start_hour(volume, hour)
     low, high = normal_range(volume, hour)
-    if high < 0 and volume.bins:  # a change has lasted into an hour that has never been seen
+    if high < 0 and was and volume.bins:  # a change has lasted into an hour that has never been seen
         low = high = volume.expected / volume.bins
     has_fallen = count < (math.sqrt(FALL) if was else FALL) * low
     has_risen = count > (math.sqrt(SURGE) if was else SURGE) * max(high, 1.0)

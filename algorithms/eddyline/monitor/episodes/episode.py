@@ -71,7 +71,9 @@ class Episode:
                 return True
             if is_told and alarm.test == self.started.kind == "missing":
                 return True
-            return not is_later and (is_told or (alarm.test == self.test and began_together))
+            return not is_later and (
+                is_told or (alarm.test == self.test and began_together and self.is_published)
+            )
         if alarm.source == "repeats" and self.test in (*guards.TESTS, "repeats") and self.sizes:
             return True  # a stuck or missing field makes rows more alike
         if field not in self.sizes and (self.concepts == [] or alarm.source in ("repeats", "volume")):
