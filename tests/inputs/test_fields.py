@@ -98,6 +98,15 @@ def test_unknown_fields_are_typed_by_their_own_values():
     ]
 
 
+def test_names_and_addresses_in_a_new_field_are_hidden():
+    news = {"buyer": "Ana Ito", "to": "12 Mill Road", "city": "New York", "stage": "in transit"}
+    layout, contents = layout_of(LOG), messages([LOG[0] | news])
+    [hidden] = watched(Decoder(layout, InputSettings(), NO_REGISTRY).decode(contents))
+    [named] = watched(Decoder(layout, InputSettings(categories=("buyer",)), NO_REGISTRY).decode(contents))
+    assert hidden == news | {"site": "a", "buyer": "(personal)", "to": "(personal)"}
+    assert named["buyer"] == "Ana Ito"
+
+
 def test_a_category_can_always_be_written_as_json():
     assert watched(decode([*LOG, LOG[0] | {"site": "a\ud800"}]))[-1] == {"site": "a?"}
 

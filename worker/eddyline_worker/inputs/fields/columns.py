@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Mask
+from eddyline.non_features import MAX_CATEGORY_LENGTH, why_not_categories
 from eddyline.table import Column, Others, code_of, encode_categories
 from eddyline_worker.inputs.batch import Batch, Reject, pick
 from eddyline_worker.inputs.fields.roles import Role, Roles, columns_of
@@ -142,7 +143,18 @@ def _typed(role: Role, values: Any, texts: dict[int, str]) -> Iterator[tuple[Col
             for v, number in zip(values, numbers, strict=True)
         ]
     if role.takes_text:
-        yield Column(name, "category"), encode_categories(values, texts)
+        yield (
+            Column(name, "category"),
+            encode_categories(values if role.known else _masked(name, values), texts),
+        )
+
+
+def _masked(name: str, values: list[Any]) -> list[Any]:
+    """No sample has vouched for a new field, so each text that looks like a name or an address is hidden."""
+    phrases = (it for it in set(values) if type(it) is str and " " in it and len(it) <= MAX_CATEGORY_LENGTH)
+    # With "by", as in "sold by", one value is judged as strictly as a whole sample of them would be.
+    hidden = {it for it in phrases if "personal" in (why_not_categories(f"{name} by", [it]) or "")}
+    return ["(personal)" if it in hidden else it for it in values] if hidden else values
 
 
 def _matrix(values: Any, length: int, field: Field) -> Floats:
