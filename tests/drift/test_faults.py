@@ -189,3 +189,12 @@ def test_a_field_that_goes_missing_beside_one_that_often_does_is_reported():
     X[25 * 1440 + 520 :][:100, 2] = np.nan
     late = [e for e in started(Monitor().update(X, times).events) if e.window["last_seq"] > 25 * 1440]
     assert story(late) == [("started", "missing", "x2")]
+
+
+@pytest.mark.parametrize("seconds", [0.01, 60])
+def test_a_default_in_some_rows_is_named(seconds):
+    X, times = sensors(9000, seconds, correlation=0)
+    X[6000:7500, 2] = np.where(np.random.default_rng(0).random(1500) < 0.2, 100, X[6000:7500, 2])
+    events = Monitor().update(X.round(3), times).events
+    assert story(events) == [("started", "changed", "x2"), ("reverted", "changed", "x2")]
+    assert events[0].summary.startswith("x2 is exactly 100 in ")

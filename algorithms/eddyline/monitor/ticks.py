@@ -27,6 +27,7 @@ LARGEST = 1e30
     HIGHEST,
     CHANGES,  # values that differ from the one before
     LONGEST_RUN,  # of equal values, among the runs that ended in this tick
+    HITS,  # values that equal `CANDIDATE`
     SOUND,  # values within the fences, of rows that were not late. The next three count only these.
     SUM,
     SQUARED_STEPS,  # from one value to the next
@@ -34,11 +35,13 @@ LARGEST = 1e30
     # The rest carry over from tick to tick.
     LAST,
     RUN,  # how many values in a row have equalled the last
+    REPEATED,  # the latest value that came twice in a row
+    CANDIDATE,  # an earlier such value, whose share is being measured
     PIVOT,  # the last tick's mean
     RUN_LIMIT,
     LOW_FENCE,
     HIGH_FENCE,
-) = range(16)
+) = range(19)
 STATISTICS = HIGH_FENCE + 1
 SUMMARY = Array(STATISTICS, "fields", low=-1e100, high=1e100, nan=True)
 
@@ -57,7 +60,7 @@ TICK = Table(
 def new_summary(width: int) -> Floats:
     summary = np.zeros((STATISTICS, width))
     summary[[LOWEST, HIGH_FENCE, RUN_LIMIT]], summary[[HIGHEST, LOW_FENCE]] = LARGEST, -LARGEST
-    summary[LAST] = np.nan
+    summary[[LAST, REPEATED, CANDIDATE]] = np.nan
     return summary
 
 
@@ -82,6 +85,8 @@ def add_row(summary: Floats, row: Floats, timely: bool) -> None:
 
         changed, run = present & (value != last), summary[RUN, j]
         summary[CHANGES, j] += changed
+        summary[HITS, j] += present & (value == summary[CANDIDATE, j])
+        summary[REPEATED, j] = value if present & (value == last) else summary[REPEATED, j]
         summary[LONGEST_RUN, j] = max(summary[LONGEST_RUN, j], run if changed else 0.0)
         summary[RUN, j], summary[LAST, j] = 1.0 if changed else run + present, value
 

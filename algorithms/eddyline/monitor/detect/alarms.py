@@ -13,7 +13,7 @@ from eddyline.monitor.recent import Rows
 
 Source = Literal["guards", "history", "clusters", "directions", "paper", "segments", "repeats", "volume"]
 Test = Literal[
-    "range", "stuck", "missing", "new_field",  # the guards'
+    "range", "stuck", "missing", "spike", "new_field",  # the guards'
     "jump", "step", "volatility", "level", "residual",  # the history tests'
     "shift", "spread", "outliers", "share", "direction",  # on concepts
     "new_value", "mix", "mean", "deviation", "nulls",  # the segment tests'

@@ -1,4 +1,4 @@
-"""Field guards: values far outside a field's range, and a field that is stuck, missing or new."""
+"""Field guards: values far out of range, a spike at one value, and a stuck, missing or new field."""
 
 import math
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from eddyline.monitor.schema import CATEGORY, LEFT_OUT, NUMBER
 from eddyline.monitor.ticks import CALM_TICKS, LARGEST, pace
 from eddyline.storage import MAX_COUNT, Array, Table
 
-RANGE, STUCK, MISSING, NEW = range(4)
-TESTS: tuple[Test, ...] = ("range", "stuck", "missing", "new_field")
+RANGE, STUCK, MISSING, SPIKE, NEW = range(5)
+TESTS: tuple[Test, ...] = ("range", "stuck", "missing", "spike", "new_field")
 GUARDS = len(TESTS)
 
 # A field is guarded once it has had this many values.
@@ -42,6 +42,9 @@ MISSING_DELAY = 500
 MISSING_DECAY = 0.01
 # A category that changes in fewer of its rows than this may rest at one value for good reason.
 MIN_CHANGING = 0.04
+# A spike is one value, such as a default or a cap, in this share of a trial's values, plus twice the highest
+# share so far. The first trials only learn.
+MIN_SPIKE, TRIAL_VALUES, FIRST_TRIALS = 0.1, 200, 3
 # A field is new once it has had this many values, unless it is in fewer of the rows than this.
 NEW_VALUES, MIN_NEW_SHARE = 20, 0.01
 
@@ -67,6 +70,12 @@ GUARD = Table(
     runs=_REAL,
     longest_run=_REAL,
     stuck_for=_REAL,  # the rows in the run that last raised the alarm
+    trials=_REAL,
+    trial_values=_REAL,
+    trial_hits=_REAL,
+    trial_changes=_REAL,
+    spike=_RATE,  # the candidate's share in the last trial
+    highest_spike=_RATE,
     missing=_RATE,  # over about `WINDOW` rows
     usual_missing=_RATE,
     highest_missing=_RATE,
@@ -169,6 +178,36 @@ def guard_runs(field: Record, summary: Floats, j: int, rows: float, threshold: f
 
 
 @step
+def guard_spike(field: Record, summary: Floats, j: int, testing: bool, held: bool) -> bool:
+    """A common value is likely to come twice in a row, so each trial measures the latest that did."""
+    field.trial_values += summary[ticks.PRESENT, j]
+    field.trial_hits += summary[ticks.HITS, j]
+    field.trial_changes += summary[ticks.CHANGES, j]
+    if field.trial_values < TRIAL_VALUES:
+        return False
+    was, limit = field.raised[SPIKE] > 0, MIN_SPIKE + 2 * field.highest_spike
+    field.spike, repeats = (
+        min(field.trial_hits / field.trial_values, 1.0),
+        1 - field.trial_changes / field.trial_values,
+    )
+    field.trial_values = field.trial_hits = field.trial_changes = 0
+    # Scattered hits follow each other only by chance. Runs of them are a field at rest, or a stuck one.
+    is_scattered = repeats < (field.spike + field.spike**2) / 2
+    is_free = not (held or field.raised[STUCK] or field.raised[RANGE])
+    may_raise = testing and is_free and is_scattered and field.trials >= FIRST_TRIALS
+    field.raised[SPIKE] = field.spike > limit / 2 if was else may_raise and field.spike > limit
+    field.fresh[SPIKE] |= field.raised[SPIKE] > was
+    if not field.raised[SPIKE]:
+        summary[ticks.CANDIDATE, j] = summary[ticks.REPEATED, j]
+        if is_free and not was:
+            field.highest_spike, field.trials = (
+                max(0.999 * field.highest_spike, field.spike),
+                field.trials + 1,
+            )
+    return bool(field.raised[SPIKE] != was)
+
+
+@step
 def divergence(rate: float, usual: float) -> float:
     """Kullback and Leibler's. Times the number of rows, it is the -log p of a rate so high."""
     usual = min(max(usual, MIN_MISSING_RATE), 1 - 1e-9)
@@ -246,6 +285,8 @@ def guard_fields(fields: Records, summary: Floats, tick: Record, threshold: floa
         else:
             changed |= guard_range(field, summary, j, tick.rows, threshold, held[j])
         changed |= guard_runs(field, summary, j, tick.rows, threshold)
+        if field.role == NUMBER:
+            changed |= guard_spike(field, summary, j, threshold < math.inf, held[j])
         # A field that came after the reference needs rows of its own to show how often it is missing.
         is_young = field.rows < min(MISSING_DELAY + 1, tick.rows_seen)
         limit = math.inf if is_young else 1e300 if field.raised[NEW] else threshold
@@ -272,6 +313,7 @@ class Guards:
             if 2 * commonest > len(column):  # it mostly rests at one value, and may do so for long
                 field["longest_run"] = commonest
             field["runs"], field["values"] = 0, field["values"] * (field["role"] == NUMBER)
+            field["trials"] = 0
             field["highest_missing"] = max(field["highest_missing"], highest_burst(field["usual_missing"]))
 
     def take_alarms(self, next_seq: int, tick_rows: int, deviations: Floats) -> list[Alarm]:
@@ -305,6 +347,8 @@ class Guards:
                 rows = max(field["alarm_rows"], 1)
                 rate = min(max(field["alarm_missing"] / rows, field["missing"]), 1)
                 field["usual_missing"], field["highest_missing"] = rate, min(rate + 1 / math.sqrt(rows), 1)
+            elif guard == SPIKE:
+                field["highest_spike"] = field["spike"]
             elif guard == STUCK and field["raised"][STUCK]:
                 field["runs"] = 0
             field["raised"][guard] = 0
@@ -316,6 +360,8 @@ class Guards:
         )
         # All that is known of a value or a run beyond any before is its rank.
         neg_log_p, bounds = math.log1p(field["values"]), (float(field["low"]), float(field["high"]))
+        if guard == SPIKE:
+            rows = 2 * max(tick_rows, TRIAL_VALUES)
         if guard == STUCK:
             bounds = (float(field["longest_run"]), float(field["stuck_for"]))
         first_seq = max(next_seq - rows, 0)
@@ -324,6 +370,8 @@ class Guards:
 
     @staticmethod
     def _figures(guard: int, fields: Records) -> tuple[Floats, Floats]:
+        if guard == SPIKE:
+            return fields["highest_spike"], fields["spike"]
         if guard == NEW:
             return 0 * fields["rows"], fields["sightings"] / np.maximum(fields["rows"], 1)
         if guard == MISSING:

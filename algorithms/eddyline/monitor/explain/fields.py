@@ -49,6 +49,8 @@ def explain_guard(alarm: Alarm, stream: Stream) -> Finding:
         summary = f"{name} is missing from {after} of rows, up from {before}"
         level = rate_severity(changes[0].before, changes[0].after)
         return whole_stream("missing", summary, changes, level, rows, is_missing[-len(rows.labels) :], stream)
+    if alarm.test == "spike":
+        return _explain_spike(changes[0], rows, stream)
     if alarm.test == "stuck":
         return explain_frozen(stream) or _explain_run(changes, rows, *alarm.bounds, stream)
     return _explain_range(alarm, rows, changes, stream)
@@ -66,6 +68,17 @@ def explain_stuck(stream: Stream) -> Finding | None:
     j = int(stuck[0])
     rows = stream.recent.latest(int(runs[j]))
     return _explain_run([stuck_change(j, rows, stream)], rows, longest[j], runs[j], stream)
+
+
+def _explain_spike(shares: Change, rows: Rows, stream: Stream) -> Finding:
+    assert stream.fields
+    j, highest, share = shares[:3]
+    value = float(stream.fields.summary[ticks.CANDIDATE, j])
+    old, new = wording.percents(highest, share)
+    summary = f"{stream.names[j]} is exactly {wording.number(value)} in {new} of rows"
+    summary += f"; no value had been in over {old}"
+    change, is_hit = rate_change(j, highest, share), (rows.raw_column(j) == value).astype(np.float64)
+    return whole_stream("changed", summary, [change], rate_severity(highest, share), rows, is_hit, stream)
 
 
 def _explain_run(changes: list[Change], rows: Rows, longest: float, run: float, stream: Stream) -> Finding:

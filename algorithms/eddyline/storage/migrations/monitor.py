@@ -94,7 +94,7 @@ def _episode(old: Tree, watch: Tree) -> Tree:
     is_critical = abs(after - before) >= 0.25 if is_rate else sizes[0] * math.sqrt(max(shares)) >= 2
     concepts: list[int] | None = old["concepts"]
     if kind == "missing":
-        test, concepts, holding = "missing", None, [["guards", 4 * j + 2] for j in fields]
+        test, concepts, holding = "missing", None, [["guards", 5 * j + 2] for j in fields]
     elif "boundaries" in watch:
         test, holding = "outliers", [["paper", concept] for concept in old["concepts"]]
     elif watch["scout"] and watch["scout"]["episode"] == event["episode"]:
