@@ -20,6 +20,21 @@ def blobs(n, d, shares=(0.2,) * 5, apart=10.0, seed=0, rows_seed=None):
     return centres[y] + rng.normal(size=(n, d)), y
 
 
+def grid(n, columns, rows, apart, seed=0):
+    """Unit Gaussians at the points of a square grid."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(columns * rows, size=n)
+    return np.column_stack(np.divmod(y, rows)) * apart + rng.normal(size=(n, 2)), y
+
+
+def log_normal(n, seed=0):
+    """Four clusters in three features, whose logs are blobs with a standard deviation of 0.7."""
+    rng = np.random.default_rng(seed)
+    corners = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) * np.sqrt(8)
+    centres, y = corners @ np.linalg.qr(rng.normal(size=(3, 3)))[0], rng.integers(4, size=n)
+    return np.exp(0.7 * (centres[y] + rng.normal(size=(n, 3)))), y
+
+
 def shapes(n, seed=0):
     """Two nested rings, two parallel waves and a blob, under 10% uniform noise that is labelled -1."""
     rng = np.random.default_rng(seed)

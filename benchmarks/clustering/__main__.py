@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.clustering import awkward, endless, finite
+from benchmarks.clustering import awkward, endless, finite, shapes
 from benchmarks.drift.__main__ import show
 
 TABLES = {
@@ -14,10 +14,12 @@ TABLES = {
     "agreement": lambda options: finite.agreement(options.folder),
     "others": lambda options: finite.others(options.folder),
     "peers": lambda options: finite.peers(options.folder),
+    "shapes": lambda options: shapes.table(options.folder / "shapes"),
     "noise": lambda options: endless.noise(options.folder, options.picture),
     "cost": lambda options: endless.cost(),
     "ids": lambda options: endless.ids(options.folder),
     "dimensions": lambda options: awkward.dimensions(),
+    "structure": lambda options: awkward.structure(),
     "columns": lambda options: awkward.columns(options.folder),
 }
 

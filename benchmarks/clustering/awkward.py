@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.clustering.data import ordered
 from benchmarks.clustering.endless import own_id
-from testkit.cluster_streams import HAZARDS, ari, blobs, learned
+from testkit.cluster_streams import HAZARDS, ari, blobs, grid, learned, log_normal
 
 ROWS = 20_000
 SEEDS = range(10)
@@ -38,6 +38,24 @@ def dimensions():
     for label, case in cases.items():
         results = [[case(d, seed) for seed in SEEDS] for d in (2, 16, 64, 384)]
         yield [label, *(f"{np.mean(values):.3f} ({min(values):.2f})" for values in results)]
+
+
+def structure():
+    def logged(seed):
+        X, y = log_normal(ROWS, seed)
+        return np.log(X), y
+
+    cases = {
+        "Four log-normal clusters in 3-D": lambda seed: log_normal(ROWS, seed),
+        "The same after a log": logged,
+        "100 blobs 8 apart on a grid, 60,000 rows": lambda seed: grid(3 * ROWS, 10, 10, 8, seed),
+        "16 blobs 5 apart on a grid": lambda seed: grid(ROWS, 4, 4, 5, seed),
+        "16 blobs 4 apart on a grid": lambda seed: grid(ROWS, 4, 4, 4, seed),
+    }
+    yield ["After 20,000 rows", "ARI: mean (lowest)"]
+    for label, case in cases.items():
+        scores = [ari(learned(X), X, y) for X, y in map(case, SEEDS)]
+        yield [label, f"{np.mean(scores):.3f} ({min(scores):.2f})"]
 
 
 def columns(folder):

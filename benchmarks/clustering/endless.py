@@ -99,6 +99,7 @@ def ids(folder):
     ]
     returns = [after_silence(folder, label) for label in range(6)]
     yield ["Each 2-D class, silent for a million noisy rows: rows with the old id", f"≥ {min(returns):.1%}"]
+    yield ["A 0.2% blob, silent for a week of 60 million rows: rows with the old id", f"{after_a_week():.1%}"]
     for name in "penbased", "texture", "shuttle", "skin", "letter":
         kept = steadiness(load(folder, name)[0])
         yield [
@@ -122,6 +123,17 @@ def after_silence(folder, label):
     before = clusterer.predict(X[y == label])
     clusterer.learn(later[labels != label][:1_000_000])
     return (clusterer.learn(X).clusters[y == label] == before).mean()
+
+
+def after_a_week():
+    shares, clusterer = (0.499, 0.499, 0.002), Clusterer(2)
+    (X, y), seconds = blobs(STEP, 2, shares), np.full(STEP, 7 * 86_400 / 600 / STEP)
+    clusterer.learn(X, seconds)
+    before = usual_id(clusterer, X[y == 2])
+    for turn in range(600):
+        rows, labels = blobs(STEP, 2, shares, rows_seed=turn)
+        clusterer.learn(rows[labels < 2], seconds[labels < 2])
+    return (clusterer.learn(X, seconds).clusters[y == 2] == before).mean()
 
 
 def steadiness(X):

@@ -5,8 +5,9 @@ import pytest
 from sklearn.datasets import load_digits, make_moons
 
 from eddyline.cae import Clusterer
+from eddyline.cae.default.network import USUAL_NODES
 from eddyline.cae.default.state import MAX_NODES
-from testkit.cluster_streams import HAZARDS, ari, blobs, learned, shapes, usual_id
+from testkit.cluster_streams import HAZARDS, ari, blobs, grid, learned, log_normal, shapes, usual_id
 
 
 @pytest.mark.parametrize("d", [2, 16, 64, 384])
@@ -17,9 +18,10 @@ def test_five_blobs_are_found(d):
     assert ari(clusterer, X, y) >= 0.95
 
 
-def test_blobs_that_differ_in_two_of_sixteen_features_are_found():
+@pytest.mark.parametrize("d", [16, 384])
+def test_blobs_that_differ_in_only_two_features_are_found(d):
     X, y = blobs(20_000, 2)
-    X = np.hstack([X, np.random.default_rng(1).normal(size=(len(X), 14))])
+    X = np.hstack([X, np.random.default_rng(1).normal(size=(len(X), d - 2))])
     assert ari(learned(X), X, y) >= 0.95
 
 
@@ -41,6 +43,49 @@ def test_a_few_repeated_rows_are_a_cluster_each():
     assert ari(learned(X), X, y) == 1
 
 
+def test_modes_that_overlap_are_parted_at_the_dip():
+    X, y = grid(8000, 4, 4, apart=4.5)
+    assert ari(learned(X), X, y) >= 0.6
+
+
+@pytest.mark.parametrize("n", [2000, 50_000])
+def test_a_uniform_square_is_one_cluster(n):
+    assert learned(np.random.default_rng(n).random((n, 2))).n_clusters == 1
+
+
+def test_repeated_rows_do_not_shatter_their_clusters():
+    X, y = blobs(200, 3)
+    clusterer = learned(X[np.random.default_rng(0).integers(len(X), size=100_000)])
+    assert ari(clusterer, X, y) >= 0.95
+    assert clusterer.n_nodes < 60
+
+
+@pytest.mark.parametrize("along_a_wave", [False, True])
+def test_a_hundred_clusters_get_the_nodes_that_they_need(along_a_wave):
+    X, y = grid(60_000, 100, 1, apart=8) if along_a_wave else grid(60_000, 10, 10, apart=8)
+    X[:, 1] += along_a_wave * 30 * np.sin(y / 3)
+    clusterer = learned(X)
+    assert ari(clusterer, X, y) >= 0.9
+    assert USUAL_NODES < clusterer.n_nodes <= MAX_NODES
+
+
+def test_the_budget_stops_at_its_cap():
+    clusterer = learned(grid(100_000, 16, 16, apart=12)[0])
+    assert clusterer.n_clusters > MAX_NODES / 8
+    assert clusterer.n_nodes <= MAX_NODES
+
+
+def test_skewed_clusters_are_found_and_described_in_their_own_units():
+    X, y = log_normal(20_000)
+    clusterer = learned(X)
+    assert ari(clusterer, X, y) >= 0.95
+    summaries = {summary.id: summary for summary in clusterer.summaries()}
+    for rows in (X[y == label] for label in range(4)):
+        summary = summaries[usual_id(clusterer, rows)]
+        np.testing.assert_allclose(summary.centre, rows.mean(axis=0), rtol=0.2)
+        np.testing.assert_allclose(summary.spread, rows.std(axis=0), rtol=0.4)
+
+
 def test_moons_and_digits():
     X, y = make_moons(5000, noise=0.06, random_state=0)
     assert ari(learned(X), X, y) >= 0.98
@@ -54,7 +99,7 @@ def test_noise_never_bridges_the_clusters_and_the_network_stays_bounded():
         clusterer.learn(shapes(200_000, seed)[0])
         assert ari(clusterer, *probes) >= 0.98
         assert clusterer.n_clusters <= 7
-    assert clusterer.n_nodes == MAX_NODES
+    assert clusterer.n_nodes == USUAL_NODES
 
 
 @pytest.mark.parametrize("d", [2, 16, 64])

@@ -37,8 +37,9 @@ def test_data_frames_and_the_learned_attributes():
     assert cae.nodes_.shape == (cae.n_nodes_, 2)
     assert set(cae.node_clusters_) <= {change.cluster for change in cae.lineage_}
     assert cae.edges_.max() < cae.n_nodes_
+    np.testing.assert_array_equal(cae.predict(frame[["load", "speed"]]), cae.labels_)
     with pytest.raises(ValueError, match="feature names"):
-        cae.predict(frame[["load", "speed"]])
+        cae.predict(frame.rename(columns={"load": "weight"}))
 
 
 def test_attributes_wait_for_a_fit():

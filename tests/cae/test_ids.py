@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from eddyline.cae import Change, Clusterer
-from eddyline.cae.ids import MAX_LINEAGE, ClusterIds
+from eddyline.cae.ids import MAX_LINEAGE, ClusterIds, Patience
 from testkit.cluster_streams import ari, blobs, learned, shapes, usual_id
 
 
@@ -88,6 +89,48 @@ def test_a_burst_of_new_rows_does_not_take_an_old_id():
     cluster_ids = ClusterIds()
     assign(cluster_ids, [0, 0], [-1, -1], [10, 1])
     assert assign(cluster_ids, [0, 1], [0, 0], [10, 500], reviewed_mass=[10, 1]) == [0, 1]
+
+
+def test_splits_and_merges_each_wait_for_their_own_count_of_reviews():
+    cluster_ids, mass, seen = ClusterIds(), np.array([9.0, 1.0]), []
+    ids = np.array(assign(cluster_ids, [0, 0], [-1, -1], [9, 1]))
+    for groups in [[0, 1]] * 2 + [[0, 0]] * 3:
+        ids = cluster_ids.assign(np.array(groups), ids, mass, mass, 7, Patience(split=2, merge=3))
+        seen.append(ids[1])
+    assert seen == [0, 1, 1, 1, 0]
+
+
+def test_a_stream_that_wanders_goes_through_few_ids():
+    minted = in_use = 0
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        wander = lfilter([1], [1, -0.998], rng.normal(size=(30_000, 6)), axis=0) / 8
+        clusterer = Clusterer(6)
+        minted += clusterer.learn(wander + rng.normal(size=wander.shape) / 4).clusters.max() + 1
+        in_use += clusterer.n_clusters
+    assert minted <= 2 * in_use
+
+
+def test_a_quiet_cluster_fades_only_after_a_week_of_record_time():
+    X, y = blobs(100_000, 2, shares=(0.99, 0.01), apart=30)
+    clusterer, others = Clusterer(2), X[y == 0]
+    clusterer.learn(X, np.zeros(len(X)))
+    small, masses = usual_id(clusterer, X[y == 1]), []
+    for days in [0.001] * 2 + [0.7] * 10 + [2, 0.001]:
+        clusterer.learn(others, np.full(len(others), days * 86_400 / len(others)))
+        nodes = clusterer.state()["network"]["nodes"]
+        masses.append(nodes["mass"][nodes["cluster"] == small].sum())
+    assert masses[11] > 0.9 * masses[1]  # by rows alone it would be 0.8
+    assert masses[13] < 0.98 * masses[11]
+
+
+def test_quiet_clusters_leave_most_nodes_to_the_rows_that_arrive():
+    X, clusterer = blobs(500_000, 2, shares=(0.5, 0.5))[0], Clusterer(2)
+    clusterer.learn(X[:100_000] + 100, np.zeros(100_000))
+    for _ in range(8):
+        clusterer.learn(X, np.zeros(len(X)))
+    assert clusterer.n_clusters == 4
+    assert (clusterer.nodes()[:, 0] < 50).mean() > 0.5
 
 
 def test_the_lineage_is_bounded():

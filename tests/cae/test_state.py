@@ -36,14 +36,16 @@ def test_neither_batching_nor_saving_changes_anything(variant, seed):
     # The first stream is long enough to forget, and one of its classes goes quiet.
     X, y = shapes(100_000, seed) if seed == 0 else blobs(5000, 5 * seed, seed=seed)
     X = X[(y != 1) | (np.arange(len(y)) < 60_000)]
+    X = np.exp(X / 2) if seed == 2 else X  # and the last is skewed
     rng = np.random.default_rng(seed)
     cuts = np.sort(np.concatenate([np.arange(40), np.geomspace(40, len(X), 60) * rng.random(60)]).astype(int))
     whole, parts, pieces = Clusterer(X.shape[1], variant), Clusterer(X.shape[1], variant), []
-    for batch in np.split(X, cuts):
+    seconds = rng.exponential(0.1, len(X))
+    for batch, passed in zip(np.split(X, cuts), np.split(seconds, cuts), strict=True):
         parts = restored(parts)
-        pieces.append(parts.learn(batch))
+        pieces.append(parts.learn(batch, passed))
         parts.predict(X[:3])
-    for expected, found in zip(whole.learn(X), zip(*pieces, strict=True), strict=True):
+    for expected, found in zip(whole.learn(X, seconds), zip(*pieces, strict=True), strict=True):
         np.testing.assert_array_equal(np.concatenate(found), expected)
     assert saved(parts) == saved(whole)
 
@@ -68,6 +70,8 @@ def extreme_streams():
     yield rng.normal(size=(1500, 1)) * np.logspace(-320, 307, 1500)[:, None]
     yield rng.normal(size=(1500, 2)) * np.logspace(307, -320, 1500)[:, None]
     yield rng.integers(3, size=(1500, 4)) * 5e-324
+    yield np.vstack([rng.lognormal(-600, 20, (700, 2)), rng.choice([-largest, 0, largest], (800, 2))])
+    yield rng.lognormal(0, 150, (1500, 2))
     yield np.zeros((1500, 1))
     yield np.arange(1500.0)[:, None]
     yield rng.normal(size=(100, 4096))
@@ -131,7 +135,7 @@ def test_a_damaged_state_is_refused_or_harmless(variant):
 
 
 def test_a_sensor_model_is_small():
-    assert len(saved(learned(blobs(100_000, 8)[0]))) < 70_000
+    assert len(saved(learned(blobs(100_000, 8)[0]))) < 75_000
 
 
 @both_variants
@@ -150,12 +154,12 @@ def test_memory_and_snapshots_follow_the_rows_held(variant, n_rows):
         assert X.nbytes <= size < 20_000 + 3.5 * X.nbytes
 
 
-def test_more_nodes_than_the_rows_could_have_made_are_refused():
-    """The arrays are sized by the rows, so such a network would write past their ends."""
+def test_more_nodes_than_the_budget_are_refused():
+    """The arrays are sized by the budget, so such a network would write past their ends."""
     state = learned(blobs(3000, 2)[0]).state()
-    state["network"]["sample"] = state["network"]["sample"][:, :32]
-    with pytest.raises(SnapshotError, match="too many nodes"):
-        Clusterer.from_state({**state, "n_rows": 32, "next_review": 64})
+    state["network"]["totals"]["budget"][0] = 32
+    with pytest.raises(SnapshotError, match="count of nodes"):
+        Clusterer.from_state(state)
 
 
 def test_the_stored_form_is_the_recorded_one():
@@ -172,6 +176,8 @@ def test_bad_arguments_are_refused():
         Clusterer(0)
     with pytest.raises(ValueError, match="2 features"):
         Clusterer(2).learn(np.zeros((5, 3)))
+    with pytest.raises(ValueError, match="seconds of 5 rows"):
+        Clusterer(2).learn(np.zeros((5, 2)), np.zeros(4))
 
 
 def test_importing_loads_neither_scikit_learn_nor_pandas():

@@ -7,10 +7,11 @@ import numpy as np
 
 from eddyline import storage
 from eddyline.arrays import Floats, Ints
-from eddyline.cae.assignments import Assignments
+from eddyline.cae.assignments import AssignmentArrays, Assignments
 from eddyline.cae.default.network import Network
 from eddyline.cae.ids import Change, ClusterIds, StoredIds
-from eddyline.cae.schedule import FIRST_REVIEW, REVIEW_INTERVAL, SETTLING_ROWS, next_review
+from eddyline.cae.schedule import FIRST_REVIEW, QUIET_SECONDS, REVIEW_INTERVAL, next_review
+from eddyline.compiled import kernel
 from eddyline.storage import Bounds, Count, Tree
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class StoredClusterer(NamedTuple):
     variant: str
     n_rows: Count
     next_review: Count
+    seconds: Annotated[float, Bounds(0, QUIET_SECONDS)]  # the record time since the last review
     ids: StoredIds
     network: Tree  # the variant's own stored part
 
@@ -54,6 +56,14 @@ def _network_class(variant: str) -> "type[Network | PaperNetwork]":
     raise ValueError(f"variant must be 'default' or 'paper', not {variant!r}")
 
 
+@kernel
+def _add_seconds(total: float, seconds: Floats) -> float:
+    """Adds one at a time, so that rounding does not depend on the batching."""
+    for passed in seconds:
+        total += passed if passed > 0 else 0.0
+    return min(total, QUIET_SECONDS)
+
+
 class Clusterer:
     """Gives every row of a stream a cluster id, and keeps learning.
 
@@ -67,23 +77,36 @@ class Clusterer:
         self.variant = variant
         self.n_rows = 0
         self._next_review = FIRST_REVIEW
+        self._seconds = 0.0
         self._network = _network_class(variant).empty(n_features)
         self._ids = ClusterIds()
 
-    def learn(self, X: Floats) -> Assignments:
-        """Label and learn each row in turn. The values must be finite."""
+    def learn(self, X: Floats, seconds: Floats | None = None) -> Assignments:
+        """Label and learn each row in turn. The values must be finite.
+
+        `seconds` is the record time from the row before to each row. With it a quiet cluster is remembered
+        for a week, however many rows arrive meanwhile.
+        """
         self._check(X)
         n = len(X)
+        if seconds is not None and seconds.shape != (n,):
+            raise ValueError(f"expected the seconds of {n} rows, not an array of shape {seconds.shape}")
         out = arrays = np.empty(n, np.int64), np.empty(n), np.empty(n, np.bool_)
         while len(X) >= (due := self._next_review - self.n_rows):
-            self._network.learn(X[:due], self.n_rows, out)
+            self._learn(X[:due], None if seconds is None else seconds[:due], out)
             clusters, distances, novel = out
             X, out = X[due:], (clusters[due:], distances[due:], novel[due:])
-            self.n_rows += due
+            seconds = None if seconds is None else seconds[due:]
             self._review()
+        if len(X):
+            self._learn(X, seconds, out)
+        return Assignments._make(arrays)
+
+    def _learn(self, X: Floats, seconds: Floats | None, out: AssignmentArrays) -> None:
         self._network.learn(X, self.n_rows, out)
         self.n_rows += len(X)
-        return Assignments._make(arrays)
+        # Rows with no times count as a long time, which leaves forgetting to the count of rows.
+        self._seconds = QUIET_SECONDS if seconds is None else _add_seconds(self._seconds, seconds)
 
     def predict(self, X: Floats) -> Ints:
         """The id of each row's nearest node, or -1 before the first clusters exist."""
@@ -97,14 +120,13 @@ class Clusterer:
             raise ValueError(f"expected rows of {self.n_features} features, not an array of shape {X.shape}")
 
     def _review(self) -> None:
-        groups = self._network.review(self.n_rows)
+        groups = self._network.review(self.n_rows, self._seconds, self.n_clusters)
         nodes = self._network.nodes
-        # A merged id never comes back, so on a long stream one odd review must not be enough to change ids.
-        patience = 3 if self.variant == "default" and self.n_rows > 2 * SETTLING_ROWS else 1
+        patience = self._network.patience(self.n_rows)
         ids, mass, reviewed_mass = nodes["cluster"], nodes["mass"], nodes["reviewed_mass"]
         nodes["cluster"] = self._ids.assign(groups, ids, mass, reviewed_mass, self.n_rows, patience)
         nodes["reviewed_mass"] = mass
-        self._next_review = next_review(self.n_rows)
+        self._next_review, self._seconds = next_review(self.n_rows), 0.0
 
     def reviewed(self) -> Self:
         """A copy whose clusters are brought up to date now, rather than at the next review."""
@@ -171,7 +193,9 @@ class Clusterer:
         """A tree for `storage.pack`. It shares nothing with the clusterer."""
         ids, network = self._ids.to_stored(), self._network.state(self.n_rows)
         return storage.save(
-            StoredClusterer(self.n_features, self.variant, self.n_rows, self._next_review, ids, network)
+            StoredClusterer(
+                self.n_features, self.variant, self.n_rows, self._next_review, self._seconds, ids, network
+            )
         )
 
     @classmethod
@@ -183,7 +207,7 @@ class Clusterer:
         # The constructor would build an empty network only for it to be replaced.
         self = cls.__new__(cls)
         self.n_features, self.variant, self.n_rows = stored.n_features, stored.variant, stored.n_rows
-        self._next_review = stored.next_review
+        self._next_review, self._seconds = stored.next_review, stored.seconds
         self._network = network_class.from_state(stored.network, stored.n_features, stored.n_rows)
         self._ids = ClusterIds.from_stored(stored.ids)
         ids = set(self._network.nodes["cluster"].tolist())

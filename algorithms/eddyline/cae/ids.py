@@ -31,6 +31,16 @@ class StoredIds(NamedTuple):
         require(len(self.lineage) <= MAX_LINEAGE, "the lineage is too long")
 
 
+class Patience(NamedTuple):
+    """How many reviews in a row must call for a split, and for a merge."""
+
+    split: int
+    merge: int
+
+
+AT_ONCE = Patience(1, 1)
+
+
 class Change(NamedTuple):
     """After `seq` rows, `cluster` was born, split from `other`, merged into `other`, or retired."""
 
@@ -92,12 +102,15 @@ class ClusterIds:
         self.pending: dict[int, int] = {}
 
     def assign(
-        self, groups: Ints, ids: Ints, mass: Floats, reviewed_mass: Floats, seq: int, patience: int = 1
+        self,
+        groups: Ints,
+        ids: Ints,
+        mass: Floats,
+        reviewed_mass: Floats,
+        seq: int,
+        patience: Patience = AT_ONCE,
     ) -> Ints:
-        """Give each node the id of its group. `groups` counts from 0, and `ids` are the nodes' ids so far.
-
-        A cluster merges or splits only when `patience` reviews in a row have called for it.
-        """
+        """Give each node the id of its group. `groups` counts from 0, and `ids` are the nodes' ids so far."""
         # Rows since the last review hardly count, so that a burst of them cannot take an old cluster's id.
         group_ids, merges, parents = _match_ids(groups, ids, reviewed_mass + 1e-9 * mass)
         # A group is new, not a piece of an old one, if it is growing twice as fast as the whole stream.
@@ -108,7 +121,11 @@ class ClusterIds:
         counts = {
             cluster: self.pending.get(cluster, 0) + 1 for cluster in sorted({*merges, *splits.values()})
         }
-        self.pending = {cluster: count for cluster, count in counts.items() if count < patience}
+        self.pending = {
+            cluster: count
+            for cluster, count in counts.items()
+            if count < (patience.merge if cluster in merges else patience.split)
+        }
 
         for cluster in sorted(set(self.live).difference(group_ids.values(), merges)):
             self._record(Change(seq, "retired", cluster, None))

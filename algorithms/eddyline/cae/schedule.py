@@ -4,6 +4,8 @@ FIRST_REVIEW = 32
 REVIEW_INTERVAL = 4096
 # Clusters are cheap to change early in a stream, and need more evidence after about this many rows.
 SETTLING_ROWS = 20_000
+# A quiet cluster keeps its id for at least this much record time: a week, and a day to spare.
+QUIET_SECONDS = 8 * 86_400.0
 
 
 def next_review(n_rows: int) -> int:

@@ -158,7 +158,7 @@ class Model:
                 )
             part = X[start:stop]
             filled = self._fill(part) if is_incomplete else part
-            parts.append(self.clusterer.learn(filled))
+            parts.append(self.clusterer.learn(filled, readings[start:stop, SECONDS]))
             self.seconds = recent.append(
                 part, filled, beside[start:stop], parts[-1][0], readings[start:stop], self.seconds
             )

@@ -10,21 +10,24 @@ import numpy as np
 
 from eddyline.arrays import Floats, Ints, Singles
 from eddyline.cae.default.borders import (
+    COLUMNS,
     CUT,
-    HYSTERESIS,
-    SUMS,
-    GapCriteria,
+    SADDLE,
     Groups,
+    add_border,
     add_edge,
-    is_gap,
     mean_squared_distance,
 )
+from eddyline.cae.default.density import Kernels, fit_kernels, sum_midway
+from eddyline.cae.default.gaps import HYSTERESIS, GapCriteria, is_gap
 from eddyline.cae.default.search import index_of, rank
 from eddyline.cae.default.state import MAX_EDGES
 from eddyline.compiled import Records, kernel, step
 
 # On a mature stream an edge within a cluster gets this many times more weight, to keep borders steady.
 SAME_CLUSTER_BONUS = 8.0
+# An edge that is lighter than this is left from before its nodes moved, and says nothing about density.
+STALE_WEIGHT = 0.002
 
 
 class Links(NamedTuple):
@@ -89,20 +92,38 @@ def _join_nodes(nodes: Records, squared_distances: Singles, criteria: GapCriteri
     of, next_node, clusters = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
     mass, total_cut, extent, projections = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
     inverse_mass, best = np.empty(n, np.float32), np.empty(n, np.float32)
+    kernels = fit_kernels(nodes, squared_distances, criteria.min_radius)
+    peak, peak_share = np.empty(n), np.empty(n)
     for k in range(n):
+        peak[k] = sum_midway(kernels, kernels.heights, squared_distances, k, k)
+        peak_share[k] = sum_midway(kernels, kernels.masses, squared_distances, k, k)
         of[k], next_node[k], clusters[k] = k, -1, dominant_cluster(nodes, k)
         mass[k], inverse_mass[k] = nodes[k].mass, 1 / nodes[k].mass
-    border_of, borders = np.zeros((n, n), np.uint16), np.zeros((n * MAX_EDGES + 1, SUMS))
+    border_of, borders = np.zeros((n, n), np.uint16), np.empty((n * MAX_EDGES + 1, COLUMNS))
+    borders[0] = 0
     to_node = squared_distances.copy()
-    groups = Groups(nodes, of, next_node, mass, total_cut, extent, to_node, border_of, borders, projections)
+    groups = Groups(
+        nodes,
+        of,
+        next_node,
+        mass,
+        total_cut,
+        extent,
+        peak,
+        peak_share,
+        to_node,
+        border_of,
+        borders,
+        projections,
+    )
     links = Links(np.zeros((n, n), np.float32), inverse_mass, np.empty(n, np.int64), best)
-    add_up_edges(groups, links.between, clusters, SAME_CLUSTER_BONUS * criteria.maturity)
+    add_up_edges(groups, kernels, links.between, clusters, SAME_CLUSTER_BONUS * criteria.maturity)
     join_all(groups, links, criteria)
     return of, mass
 
 
 @step
-def add_up_edges(groups: Groups, between: Singles, clusters: Ints, bonus: float) -> None:
+def add_up_edges(groups: Groups, kernels: Kernels, between: Singles, clusters: Ints, bonus: float) -> None:
     """Fill in the borders and links, while each node is still a group of its own."""
     nodes, count = groups.nodes, 0
     for k in range(len(nodes)):
@@ -113,7 +134,12 @@ def add_up_edges(groups: Groups, between: Singles, clusters: Ints, bonus: float)
             if not groups.border_of[k, other]:
                 count += 1
                 groups.border_of[k, other] = groups.border_of[other, k] = count
+                for column in range(COLUMNS):
+                    groups.borders[count, column] = 0
             border = groups.borders[groups.border_of[k, other]]
+            if not border[SADDLE] and nodes[k].edge_weights[e] > STALE_WEIGHT:
+                midway = sum_midway(kernels, kernels.heights, groups.to_node, k, int(np.int64(other)))
+                border[SADDLE] = min(midway, groups.peak[k], groups.peak[other])
             add_edge(border, nodes[k], nodes[other], rows, groups.to_node[k, other] + 1e-20)
             between[k, other] += rows * (1 + bonus * (clusters[k] == clusters[other]))
             between[other, k] = between[k, other]
@@ -162,6 +188,8 @@ def join_groups(groups: Groups, a: int, b: int, apart: float) -> None:
     """Merge group b into group a."""
     groups.mass[a] += groups.mass[b]
     groups.total_cut[a] += groups.total_cut[b] - 2 * groups.borders[groups.border_of[a, b], CUT]
+    if groups.peak[b] > groups.peak[a]:
+        groups.peak[a], groups.peak_share[a] = groups.peak[b], groups.peak_share[b]
     share, extent = groups.mass[b] / groups.mass[a], groups.extent
     extent[a] = (1 - share) ** 2 * extent[a] + 2 * share * (1 - share) * apart + share**2 * extent[b]
     kept, added = groups.to_node[a], groups.to_node[b]
@@ -185,8 +213,7 @@ def join_borders(groups: Groups, links: Links, a: int, b: int) -> None:
             continue
         # Row 0 is all zeros, so a missing border adds nothing.
         kept, added = max(kept, added), min(kept, added)
-        for column in range(SUMS):
-            groups.borders[kept, column] += groups.borders[added, column]
+        add_border(groups.borders[kept], groups.borders[added])
         border_of[a, k] = border_of[k, a] = kept
         between[a, k] = between[k, a] = abs(between[a, k]) + abs(between[b, k])
         between[b, k] = between[k, b] = border_of[b, k] = border_of[k, b] = 0

@@ -10,17 +10,37 @@ import numpy as np
 
 from eddyline.arrays import Floats, Singles
 from eddyline.cae.assignments import AssignmentArrays, Assignments
-from eddyline.cae.default.nodes import age_edges, budget, clipped_difference, connect, make_room, set_mass
+from eddyline.cae.default.nodes import age_edges, clipped_difference, connect, make_room, set_mass
 from eddyline.cae.default.scaling import KERNEL_WIDTH, update_sample
-from eddyline.cae.default.search import find_winners, labelling_node, loss, scratch_arrays, standardise
+from eddyline.cae.default.search import (
+    any_skewed,
+    find_winners,
+    labelling_node,
+    loss,
+    scratch_arrays,
+    standardise,
+)
 from eddyline.cae.default.state import Graph, Scaling
 from eddyline.compiled import Record, kernel, step
 
 # A row is novel when it lies this many standard deviations beyond its winner's usual rows.
-VIGILANCE = 1.8
+VIGILANCE = 2.1
 # A node divides when it has this many times its fair share of the rows, and enough for two nodes.
 CROWDED = 1.8
-MIN_MASS_TO_DIVIDE = 10.0
+MIN_MASS_TO_DIVIDE = 6.0
+# The weight of the edge between its halves, as a share of each one's mass. Fitted.
+TWIN_WEIGHT = 0.3
+# Multiples of the paper's learning rate of 1/M, so that a node's earliest rows lose their influence. Fitted.
+# The radius learns fastest, because it shrinks as the network grows and densities are estimated from it.
+RADIUS_RATE = 3.0
+POSITION_RATE = 2.5
+EDGE_RATE = 2.0
+
+
+@step
+def learning_rate(multiple: float, rows: float) -> float:
+    """It is 1 for a node's first row."""
+    return multiple / (rows + multiple - 1)
 
 
 @step
@@ -42,7 +62,7 @@ def create_node(graph: Graph, z: Singles, winner: int, distance: float, seq: int
     graph.nodes[k] = graph.nodes[winner]
     node = graph.nodes[k]
     node.created_at, node.radius, node.gain = seq, distance, gain
-    node.reviewed_mass, node.wins, node.rows_to_skip = 0, 1, 0
+    node.reviewed_mass, node.wins, node.rows_to_skip, node.reprieve = 0, 1, 0, 0
     age_edges(node, 1.0)
     set_mass(graph, k, 1.0)
     for j in range(len(z)):
@@ -51,27 +71,24 @@ def create_node(graph: Graph, z: Singles, winner: int, distance: float, seq: int
 
 @step
 def update_winner(graph: Graph, losses: Singles, first: int, second: int) -> None:
-    """Cases II and III: update the winner's radius, gain and edges.
-
-    The rates are twice the paper's 1/M, so that a node's earliest rows lose their influence.
-    """
+    """Cases II and III: update the winner's radius, gain and edges."""
     winner, positions = graph.nodes[first], graph.positions
     # The discount is too generous to a light node that is far away. Limit it to its position's uncertainty.
     uncertainty = winner.radius**2 / graph.nodes[second].mass
     second_loss = max(losses[second], losses[second] / graph.discounts[second] - uncertainty)
     margin = max(second_loss - losses[first], 0.0)
-    rate = 2 / (winner.mass + 1)
+    rate = learning_rate(RADIUS_RATE, winner.mass)
     winner.radius += rate * (math.sqrt(losses[first]) - winner.radius)
     winner.gain += rate * (margin / (second_loss + 4 * graph.totals[0].min_radius ** 2) - winner.gain)
 
-    rate = 2 / (min(winner.wins, 2 * winner.mass) + 1)
+    rate = learning_rate(EDGE_RATE, min(winner.wins, 2 * winner.mass))
     age_edges(winner, rate)
     loss_between = np.float32(0)
     for j in range(len(positions)):
         loss_between += loss(positions[j, first], positions[j, second])
     if margin < loss_between:
         # Case III. A row adds most weight on the border between the two nodes, and none at the winner.
-        closeness = 1 - margin / loss_between
+        closeness = 1 - margin / float(loss_between)
         connect(winner, second, 1.25 * rate * closeness * math.sqrt(closeness))
 
 
@@ -79,7 +96,7 @@ def update_winner(graph: Graph, losses: Singles, first: int, second: int) -> Non
 def move_node(graph: Graph, scaling: Scaling, z: Singles, k: int, seq: int) -> None:
     """Eq. 20: move a node towards the row. Also updates each feature's residual."""
     positions, residual = graph.positions, scaling.residual
-    rate, residual_rate = 2 / (graph.nodes[k].wins + 1), 4 / min(seq + 4, 8192)
+    rate, residual_rate = learning_rate(POSITION_RATE, graph.nodes[k].wins), 4 / min(seq + 4, 8192)
     for j in range(len(z)):
         difference = clipped_difference(z[j], positions[j, k])
         positions[j, k] += np.float32(rate) * difference
@@ -101,7 +118,7 @@ def divide_node(graph: Graph, z: Singles, k: int, seq: int) -> None:
         positions[j, k] -= shift
     for one, other in ((k, twin), (twin, k)):
         set_mass(graph, one, mass / 2)
-        connect(nodes[one], other, 0.4)
+        connect(nodes[one], other, TWIN_WEIGHT)
 
 
 @step
@@ -109,14 +126,14 @@ def learn_rows(
     X: Floats, seq: int, graph: Graph, scaling: Scaling, out: Assignments, z: Singles, losses: Singles
 ) -> None:
     """Algorithm 1. `z` is scratch space for a standardised row, and `losses` for its loss to each node."""
-    nodes, totals = graph.nodes, graph.totals[0]
+    nodes, totals, has_skewed = graph.nodes, graph.totals[0], any_skewed(scaling)
     for i in range(len(X)):
         seq += 1
         update_sample(X[i], scaling.sample, seq)
         if totals.n_nodes == 0:
             out.clusters[i], out.distances[i], out.novel[i] = -1, 1.0, False
             continue
-        standardise(X[i], scaling, z)
+        standardise(X[i], scaling, has_skewed, z)
         first, second = find_winners(z, graph.positions, graph.discounts, totals.n_nodes, losses)
         winner, distance = nodes[first], math.sqrt(losses[first])
         out.clusters[i] = nodes[labelling_node(graph, first, second)].cluster
@@ -135,7 +152,7 @@ def learn_rows(
             set_mass(graph, first, winner.mass + 1)
             update_winner(graph, losses, first, second)
             move_node(graph, scaling, z, first, seq)
-            crowded = winner.mass > max(MIN_MASS_TO_DIVIDE, CROWDED * totals.mass / budget(seq))
+            crowded = winner.mass > max(MIN_MASS_TO_DIVIDE, CROWDED * totals.mass / totals.budget)
             if crowded and winner.radius > totals.min_radius:
                 divide_node(graph, z, first, seq)
 
@@ -145,5 +162,6 @@ def learn(
     X: Floats, seq: int, graph: tuple[Any, ...], scaling: tuple[Any, ...], out: AssignmentArrays
 ) -> None:
     """Label and learn the rows, which follow `seq` earlier ones."""
-    z, losses = scratch_arrays(X.shape[1])
-    learn_rows(X, seq, Graph(*graph), Scaling(*scaling), Assignments(*out), z, losses)
+    named_graph = Graph(*graph)
+    z, losses = scratch_arrays(named_graph)
+    learn_rows(X, seq, named_graph, Scaling(*scaling), Assignments(*out), z, losses)

@@ -5,17 +5,11 @@ import math
 import numpy as np
 
 from eddyline.cae.default.search import index_of, rank
-from eddyline.cae.default.state import HORIZON, MAX_EDGES, MAX_NODES, Graph
+from eddyline.cae.default.state import HORIZON, MAX_EDGES, Graph
 from eddyline.compiled import Record, step
 
 # Added to edge weights in `connect`, so that an unused edge ranks after the one being looked for.
 TINY = np.float32(1e-30)
-
-
-@step
-def budget(seq: int) -> float:
-    """How many nodes the network may have. Early on, too many would each see too few rows."""
-    return min(3 * math.sqrt(seq), MAX_NODES)
 
 
 @step
@@ -61,7 +55,7 @@ def redirect(node: Record, old: int, new: int, keep_weight: bool) -> None:
     # Most nodes have no such edge. This first loop has no branch, so it vectorises and finds that quickly.
     found = False
     for e in range(MAX_EDGES):
-        found |= node.neighbours[e] == np.uint8(old)
+        found |= node.neighbours[e] == np.int16(old)
     for e in range(MAX_EDGES if found else 0):
         if node.neighbours[e] == old:
             node.neighbours[e] = new
@@ -74,9 +68,12 @@ def least_useful(graph: Graph, seq: int, protected: int) -> int:
     chosen, least = 0, math.inf
     for k in range(graph.totals[0].n_nodes):
         node = graph.nodes[k]
-        utility = (node.mass * node.gain) ** 2 * max(1.0, min(seq, HORIZON) / (seq - node.created_at + 1))
+        utility = (node.mass * node.gain) ** 2 + node.reprieve
+        # The age can only raise the utility, so most nodes need no division.
         if utility < least and k != protected:
-            chosen, least = k, utility
+            utility *= max(1.0, min(seq, HORIZON) / (seq - node.created_at + 1))
+            if utility < least:
+                chosen, least = k, utility
     return chosen
 
 
@@ -96,9 +93,14 @@ def remove_node(graph: Graph, removed: int) -> None:
         for e in range(MAX_EDGES):
             if old.edge_weights[e] > 0 and old.neighbours[e] != target:
                 connect(new, int(np.int64(old.neighbours[e])), share * old.edge_weights[e])
+        squared_distance = 0.0
         for j in range(len(positions)):
-            positions[j, target] += share * clipped_difference(positions[j, removed], positions[j, target])
-        new.radius += share * (old.radius - new.radius)
+            difference = clipped_difference(positions[j, removed], positions[j, target])
+            positions[j, target] += share * difference
+            squared_distance += float(difference) ** 2
+        # The radius has to cover both nodes' rows, or the merged node would look like a peak of density.
+        within = (1 - share) * new.radius**2 + share * old.radius**2
+        new.radius = math.sqrt(within + share * (1 - share) * squared_distance)
         new.reviewed_mass += old.reviewed_mass
         set_mass(graph, target, new.mass + old.mass)
     for k in range(graph.totals[0].n_nodes):
@@ -114,7 +116,7 @@ def make_room(graph: Graph, seq: int, protected: int) -> int:
     """
     totals = graph.totals[0]
     n: int = totals.n_nodes
-    if n < budget(seq):
+    if n < totals.budget:
         totals.n_nodes += 1
         return n
     removed = least_useful(graph, seq, protected)

@@ -5,15 +5,22 @@ import math
 import numpy as np
 
 from eddyline.arrays import Floats
+from eddyline.cae.default.skew import compress_sample
 from eddyline.cae.default.state import HORIZON, MAX_POSITION, MAX_VALUE, SAMPLE_SIZE, Graph, Scaling
+from eddyline.cae.schedule import SETTLING_ROWS
 from eddyline.compiled import kernel, step
 
 # A feature's bandwidth, in units of its scale. It is wide because the kernel's only job is to cap outliers.
 KERNEL_WIDTH = 16.0
-# The least radius that is worth resolving, in the same units.
-MIN_RADIUS = 0.09
+# The least radius that is worth resolving, in the same units. Fitted: it parts 100 clusters in a row.
+MIN_RADIUS = 0.018
 # A feature in which the clusters differ gets a narrower bandwidth. Its relevance is the factor, up to this.
 MAX_RELEVANCE = 3.0
+# A multimodal feature is weighted up until there is, in effect, one in this many. Fitted: five blobs that
+# differ in 2 features of 64 are found unaided.
+FEATURES_PER_TELLING = 16
+# How many times more thinly the values between two modes must be spread. Fitted: noise rarely reaches it.
+MODE_CONTRAST = 3.0
 # The most that one review can multiply or divide a radius by.
 MAX_GROWTH = math.exp(5)
 
@@ -35,6 +42,8 @@ def rescale(graph: Graph, scaling: Scaling, seq: int) -> None:
     """Take new centres and bandwidths from the sample. The nodes stay where they are in the input's units."""
     # NumPy sorts much faster than numba does.
     ordered = np.sort(scaling.sample[:, :seq])
+    # A change of scale moves every border, so a settled stream keeps the scales that it has.
+    compress_sample(graph, scaling, ordered, seq <= SETTLING_ROWS)
     stride = max(ordered.shape[1] // 20, 2)
     spacings = np.sort(ordered[:, stride:] - ordered[:, :-stride])
     _rescale(graph, scaling, ordered, spacings, seq)
@@ -47,7 +56,8 @@ def _rescale(graph: Graph, scaling: Scaling, ordered: Floats, spacings: Floats, 
     scales, resolutions, new, scratch = np.empty(d), np.empty(d), np.empty(d), np.empty(d)
     for j in range(d):
         scales[j], resolutions[j] = scale_of(ordered[j], spacings[j]), resolution_of(ordered[j])
-    choose_inverse_bandwidths(scaling, scales, resolutions, seq, new, scratch)
+    floors = least_relevances(ordered)
+    choose_inverse_bandwidths(scaling, scales, resolutions, floors, seq, new, scratch)
     rescale_distances(graph, scaling, new, scratch)
     # Nodes stay wider than a discrete feature's resolution, or each of its values would become a cluster.
     min_radius = MIN_RADIUS / KERNEL_WIDTH
@@ -89,9 +99,53 @@ def resolution_of(ordered: Floats) -> float:
     return least if values > 2 else 0.0
 
 
+@kernel
+def least_relevances(ordered: Floats) -> Floats:
+    """1 for most features, and more for a few multimodal ones among many.
+
+    Nodes cannot show that they fit such a feature well while the noise of all the others decides the winners.
+    """
+    d, count = len(ordered), 0
+    floors = np.ones(d)
+    if d <= FEATURES_PER_TELLING or ordered.shape[1] < SAMPLE_SIZE:
+        return floors
+    is_telling, scratch = np.empty(d, np.bool_), np.empty(SAMPLE_SIZE)
+    for j in range(d):
+        is_telling[j] = is_multimodal(ordered[j], scratch)
+        count += is_telling[j]
+    for j in range(d):
+        if is_telling[j]:
+            floors[j] = max(math.sqrt(d / count / FEATURES_PER_TELLING), 1.0)
+    return floors
+
+
+@step
+def is_multimodal(ordered: Floats, narrowest_before: Floats) -> bool:
+    """Whether some tenth of the values is spread far more thinly than a tenth on each side of it."""
+    run, narrowest = len(ordered) // 10, math.inf
+    starts = range(0, len(ordered) - run, run // 4)
+    for k in starts:
+        narrowest_before[k] = narrowest = min(narrowest, ordered[k + run] - ordered[k])
+    if narrowest == 0:  # a discrete feature has gaps between all its values
+        return False
+    narrowest = math.inf
+    for k in range((len(starts) - 1) * starts.step, -1, -starts.step):
+        width = ordered[k + run] - ordered[k]
+        narrowest = min(narrowest, width)
+        if width > MODE_CONTRAST * max(narrowest, narrowest_before[k]):
+            return True
+    return False
+
+
 @step
 def choose_inverse_bandwidths(
-    scaling: Scaling, scales: Floats, resolutions: Floats, seq: int, new: Floats, scratch: Floats
+    scaling: Scaling,
+    scales: Floats,
+    resolutions: Floats,
+    floors: Floats,
+    seq: int,
+    new: Floats,
+    scratch: Floats,
 ) -> None:
     """Write each feature's next inverse bandwidth to `new`: its relevance, over its scale's bandwidth.
 
@@ -109,7 +163,7 @@ def choose_inverse_bandwidths(
             # A feature that the nodes fit better than most is one in which the clusters differ.
             relevance = old[j] / new[j]
             fit = usual_residual / (residual[j] / relevance + 1e-9)
-            target = 1.0 if resolutions[j] > 0 else min(max(fit, 1.0), MAX_RELEVANCE)
+            target = 1.0 if resolutions[j] > 0 else min(max(fit, floors[j]), MAX_RELEVANCE)
             new[j] *= relevance * (target / relevance) ** rate
 
 

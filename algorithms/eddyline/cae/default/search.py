@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Singles
+from eddyline.cae.default.skew import compress
 from eddyline.cae.default.state import MAX_NODES, MAX_POSITION, MAX_VALUE, Graph, Scaling
 from eddyline.compiled import kernel, step
 
@@ -27,18 +28,43 @@ def aligned_zeros(size: int) -> Singles:
 
 
 @kernel
-def scratch_arrays(n_features: int) -> tuple[Singles, Singles]:
+def scratch_arrays(graph: Graph) -> tuple[Singles, Singles]:
     """Room for a standardised row, and for its loss to each node. One allocation is quicker than two."""
-    both = aligned_zeros(MAX_NODES + n_features)
-    return both[MAX_NODES:], both[:MAX_NODES]
+    n_features, slots = graph.positions.shape
+    both = aligned_zeros(slots + n_features)
+    return both[slots:], both[:slots]
 
 
 @step
-def standardise(x: Floats, scaling: Scaling, z: Singles) -> None:
+def any_skewed(scaling: Scaling) -> bool:
+    found = False
+    for j in range(len(scaling.knees)):
+        found |= scaling.knees[j] > 0
+    return found
+
+
+@step
+def standardise(x: Floats, scaling: Scaling, has_skewed: bool, z: Singles) -> None:
     """Express a row in bandwidths from the centre."""
     for j in range(len(z)):
-        offset = min(max(x[j], -MAX_VALUE), MAX_VALUE) - scaling.centre[j]
-        z[j] = min(max(offset * scaling.inverse_bandwidth[j], -MAX_POSITION), MAX_POSITION)
+        z[j] = position_of(min(max(x[j], -MAX_VALUE), MAX_VALUE), scaling, j)
+    # The log has a loop of its own, so that the first one vectorises.
+    for j in range(len(z) if has_skewed else 0):
+        if scaling.knees[j]:
+            z[j] = position_of(compress(x[j], scaling.knees[j]), scaling, j)
+
+
+@kernel
+def standardised(x: Floats, scaling: Scaling) -> Singles:
+    z = np.empty(len(x), np.float32)
+    standardise(x, scaling, True, z)
+    return z
+
+
+@step
+def position_of(value: float, scaling: Scaling, j: int) -> float:
+    offset: float = (value - scaling.centre[j]) * scaling.inverse_bandwidth[j]
+    return min(max(offset, -MAX_POSITION), MAX_POSITION)
 
 
 @step
@@ -68,17 +94,17 @@ def sum_losses(z: Singles, positions: Singles, n: int, losses: Singles) -> None:
 
 @step
 def rank(value: np.float32, k: int) -> np.uint32:
-    """A key that sorts like the value, which must not be negative, and has the index k in its last byte.
+    """A key that sorts like the value, which must not be negative, and has the index k in its last bits.
 
     The least key then gives an argmin. A loop that finds a minimum vectorises, and an argmin does not.
     """
-    return np.uint32((np.float32(value).view(np.uint32) & np.uint32(0xFFFFFF00)) | np.uint32(k))
+    return np.uint32((np.float32(value).view(np.uint32) & np.uint32(2**32 - MAX_NODES)) | np.uint32(k))
 
 
 @step
 def index_of(key: np.uint32) -> int:
     """The index that `rank` put in a key."""
-    return int(np.int64(key & 0xFF))
+    return int(np.int64(key & (MAX_NODES - 1)))
 
 
 @step
@@ -113,10 +139,10 @@ def labelling_node(graph: Graph, first: int, second: int) -> int:
 def nearest(X: Floats, graph_arrays: tuple[Any, ...], scaling_arrays: tuple[Any, ...]) -> Ints:
     """The node whose cluster each row gets."""
     graph, scaling = Graph(*graph_arrays), Scaling(*scaling_arrays)
-    z, losses = scratch_arrays(X.shape[1])
-    winners = np.empty(len(X), np.int64)
+    z, losses = scratch_arrays(graph)
+    winners, has_skewed = np.empty(len(X), np.int64), any_skewed(scaling)
     for i in range(len(X)):
-        standardise(X[i], scaling, z)
+        standardise(X[i], scaling, has_skewed, z)
         first, second = find_winners(z, graph.positions, graph.discounts, graph.totals[0].n_nodes, losses)
         winners[i] = labelling_node(graph, first, second)
     return winners

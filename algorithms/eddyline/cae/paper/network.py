@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from eddyline import storage
 from eddyline.arrays import Floats, Ints
 from eddyline.cae.assignments import AssignmentArrays
+from eddyline.cae.ids import AT_ONCE, Patience
 from eddyline.cae.paper import learning
 from eddyline.cae.paper.state import EDGE, MAX_VALUE, NODE, TOTALS, Graph
 from eddyline.compiled import Records
@@ -62,11 +63,14 @@ class PaperNetwork:
         bandwidth = self._graph.totals["bandwidth"][0]
         return learning.nearest(X.clip(-MAX_VALUE, MAX_VALUE), self.positions(), bandwidth)
 
-    def review(self, seq: int) -> Ints:
+    def review(self, seq: int, seconds: float, n_clusters: int) -> Ints:
         """Each node's connected component. An isolated node is one too."""
         n, edges = len(self.nodes), self.edges()
         graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(n, n))
         return np.asarray(connected_components(graph, directed=False)[1], np.int64)
+
+    def patience(self, seq: int) -> Patience:
+        return AT_ONCE
 
     def positions(self) -> Floats:
         return self._graph.positions[: len(self.nodes)].clip(-MAX_VALUE, MAX_VALUE)

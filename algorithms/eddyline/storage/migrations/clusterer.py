@@ -1,5 +1,7 @@
 """The migrations of `Clusterer.state()`."""
 
+import math
+
 import numpy as np
 
 from eddyline.storage.container import Tree
@@ -16,7 +18,7 @@ def _to_format_2(tree: Tree) -> Tree:
         network = {**tree["network"], "nodes": nodes}
     else:
         network = _default_network_to_format_2(tree["network"], tree["n_rows"])
-    return {**tree, "ids": ids, "network": network}
+    return {**tree, "seconds": 0.0, "ids": ids, "network": network}
 
 
 def _default_network_to_format_2(network: Tree, n_rows: int) -> Tree:
@@ -36,6 +38,12 @@ def _default_network_to_format_2(network: Tree, n_rows: int) -> Tree:
     nodes["gain"] = np.minimum(np.abs(nodes["gain"]), 1.0)
     # Format 1 also stored the part of the sample that no row had filled yet.
     network["sample"] = network["sample"][:, :n_rows]
+    nodes["neighbours"] = nodes["neighbours"].astype(np.int16)
+    nodes["quiet_seconds"], nodes["reprieve"] = np.zeros((2, len(nodes["gain"])))
+    # Format 1 had no log scales, and its budget followed from the count of rows.
+    network["knees"] = np.zeros(len(network["centre"]))
+    budget = min(math.ceil(3 * math.sqrt(n_rows)), 256) if len(nodes["gain"]) else 0
+    network["totals"]["budget"] = np.array([max(budget, len(nodes["gain"]))], np.int64)
     return network
 
 
