@@ -14,7 +14,7 @@ DONORS = 256
 # With fewer recent donors than this, many rows would get the same few values, which would become clusters.
 MIN_DONORS = 32
 # So a spare row's value is blurred by this share of a cluster's width, unless the feature is discrete.
-BLUR = 0.6
+BLUR = 1.2
 
 
 class Spare(NamedTuple):
