@@ -37,7 +37,7 @@ FAULTS = {
         spoilt("region", "moon", CHANCE < 0.05),
         "new_value",
         "region",
-        "new value, moon, in [3-8]%",
+        "new value, moon, in 1[4-6] of the last [2-5].. rows",
     ),
     "mix": (spoilt("region", "east", CHANCE < 0.3), "mix", "region", r"east rose from 2\d% to 4\d%"),
     "vanished value": (spoilt("region", "north", LOG.region == "west"), "mix", "region", "west vanished"),

@@ -158,7 +158,8 @@ def _mix(
             [changes[0]._replace(after=0.0)],
         )
     if alarm.test == "new_value":
-        words = f"{name} has a new value, {value.text}, in {new} of rows"
+        hits = np.count_nonzero(codes == value.code)
+        words = f"{name} has a new value, {value.text}, in {hits:,} of the last {len(codes):,} rows"
     else:
         verb = "rose" if change.after > change.before else "fell"
         words = f"{name} = {value.text} {verb} from {old} to {new} of rows"
