@@ -78,6 +78,19 @@ def test_any_finite_input_is_safe(variant, width):
     assert monitor.chunks_tested > 30
 
 
+def test_rounding_wide_rows_shrinks_a_snapshot_and_keeps_a_small_spread():
+    rng = np.random.default_rng(0)
+    X = 1e9 + 1e-3 * rng.normal(size=(9000, 100)) + (rng.random((9000, 1)) < 0.5)
+    X[6000:, 7] += 5e-4
+    X[8000:, 9] = 1e9 + 0.000123
+    monitor = Monitor()
+    assert not monitor.update(X[:6000]).events
+    assert len(monitor.to_bytes()) < 1.5 * X[:2000].nbytes
+    shifted, *_, stuck = monitor.update(X[6000:]).events
+    assert (shifted.kind, shifted.features[0]["name"]) == ("shifted", "x7")
+    assert (stuck.kind, stuck.features[0]["after"]) == ("stuck", X[-1, 9])
+
+
 def test_the_widest_rows():
     X = np.random.default_rng(0).normal(size=(200, 4096))
     X[160:] += 1

@@ -9,6 +9,7 @@ from eddyline.compiled import kernel, step
 from eddyline.icd3.scaling import LARGEST, cluster_width
 from eddyline.monitor.hashing import noise
 from eddyline.monitor.recent import Recent
+from eddyline.monitor.rounding import round_rows
 
 DONORS = 256
 # With fewer recent donors than this, many rows would get the same few values, which would become clusters.
@@ -48,6 +49,8 @@ def fill(X: Floats, recent: Recent, unit: Floats, spare: Spare | None) -> Floats
     already are.
     """
     donors = np.vstack([recent.latest(DONORS).raw, np.clip(X, -LARGEST, LARGEST)])
+    if len(recent.steps):  # as they would be had they come in an earlier batch
+        round_rows(donors[len(donors) - len(X) :], recent.steps)
     filled, reach = X.copy(), min(DONORS, recent.capacity)
     _fill(filled, donors, *(spare or (X[:0], unit)), unit, reach, recent.seen)
     return filled

@@ -9,7 +9,7 @@ import numpy as np
 from eddyline.arrays import Floats
 from eddyline.cae import Assignments, Clusterer
 from eddyline.compiled import Records
-from eddyline.icd3.scaling import LARGEST, SMALLEST
+from eddyline.icd3.scaling import LARGEST, SMALLEST, WIDE
 from eddyline.monitor import imputation
 from eddyline.monitor.checks import check_model
 from eddyline.monitor.clock import CLOCK, NOW, SECONDS, new_clock, read_clock
@@ -22,6 +22,7 @@ from eddyline.monitor.field_changes import add_field, groups_of, list_values, re
 from eddyline.monitor.recent import Recent, Rows
 from eddyline.monitor.relearning import Relearning
 from eddyline.monitor.review import review
+from eddyline.monitor.rounding import RANGE_ROWS, choose_steps, round_rows
 from eddyline.monitor.schema import Declared, Schema
 from eddyline.monitor.settings import Policy, Settings
 from eddyline.monitor.vocabulary import Vocabulary
@@ -167,6 +168,8 @@ class Model:
                 self.refs.extend([None] * len(part) if refs is None else refs[start:stop])
                 if attention or new_values or stop == due:
                     review(self, attention, new_values, stop == due, policy)
+                if stop == due:
+                    self._choose_steps()
             elif stop == due:
                 self._learn(self.latest(self.settings.reference_size), policy)
             start = stop
@@ -193,6 +196,17 @@ class Model:
         regroup(self)
         if self.detectors.segments:
             self.detectors.segments.learn(rows, concepts.place(rows.values).members, size, ordered)
+        if self._choose_steps():
+            round_rows(self.recent.values, self.recent.steps)
+            round_rows(concepts.reference.sample, self.recent.steps)
+
+    def _choose_steps(self) -> bool:
+        """Decide how the next chunk's rows are rounded. Returns whether they are."""
+        if is_rounded := self.width > WIDE and self.settings.variant == "default":
+            assert self.detectors
+            deviations = self.detectors.concepts.reference.sound_deviations
+            self.recent.steps = choose_steps(deviations, self.recent.latest(RANGE_ROWS).values)
+        return is_rounded
 
     def _fill(self, X: Floats) -> Floats:
         spare = self.detectors.concepts.reference.spare if self.detectors else None

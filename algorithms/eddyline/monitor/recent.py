@@ -10,6 +10,7 @@ from eddyline.arrays import Floats, Ints, Mask
 from eddyline.compiled import kernel
 from eddyline.icd3.scaling import LARGEST
 from eddyline.monitor.clock import NOW, SECONDS
+from eddyline.monitor.rounding import round_row
 from eddyline.storage import Array, Bounds, Count, require
 
 
@@ -57,12 +58,13 @@ class Recent:
     labels: Annotated[Ints, Array("held", low=-1)]
     times: Annotated[Floats, Array("held")]
     others: Annotated[Floats, Array("held", None, low=-LARGEST, high=LARGEST, nan=True)]
+    steps: Annotated[Floats, Array(None, low=0, high=LARGEST)]  # see `rounding`; empty if it rounds nothing
 
     @classmethod
     def empty(cls, width: int, capacity: int) -> Self:
-        values = np.zeros((0, width))
+        values, none = np.zeros((0, width)), np.zeros(0)
         return cls(
-            capacity, 0, values, values.astype(np.bool_), np.zeros(0, np.int64), np.zeros(0), values[:, :0]
+            capacity, 0, values, values.astype(np.bool_), none.astype(np.int64), none, values[:, :0], none
         )
 
     def check_loaded(self) -> None:
@@ -70,6 +72,7 @@ class Recent:
         require(
             held == self._room(self.seen) and len(self.missing) in (0, held), "its ring is the wrong size"
         )
+        require(len(self.steps) in (0, self.values.shape[1]), "it rounds the wrong number of features")
 
     def add_field(self) -> None:
         self.others = np.pad(self.others, ((0, 0), (0, 1)), constant_values=np.nan)
@@ -82,7 +85,7 @@ class Recent:
             self._grow(self._room(self.seen + len(X)))
         if filled is not X and not len(self.missing) and np.isnan(X).any():
             self.missing = np.zeros(self.values.shape, np.bool_)
-        ring = self.values, self.missing, self.labels, self.times, self.others
+        ring = self.values, self.missing, self.labels, self.times, self.others, self.steps
         self.seen += len(X)
         return _store(X, filled, others, labels, readings, self.seen - len(X), seconds, ring)
 
@@ -100,6 +103,10 @@ class Recent:
     def now(self) -> float:
         """The time of the latest row, or NaN."""
         return float(self.times[(self.seen - 1) % self.capacity]) if self.seen else math.nan
+
+    def error(self, field: int) -> float:
+        """The most that rounding moves one of a field's values."""
+        return float(self.steps[field]) / 2 if field < len(self.steps) else 0.0
 
     def latest(self, count: int) -> Rows:
         return self.rows(self.seen - count)
@@ -125,14 +132,15 @@ def _store(
     readings: Floats,
     seen: int,
     seconds: float,
-    ring: tuple[Floats, Mask, Ints, Floats, Floats],
+    ring: tuple[Floats, Mask, Ints, Floats, Floats, Floats],
 ) -> float:
-    values, missing, labels, times, others = ring
+    values, missing, labels, times, others, steps = ring
     at = seen % len(labels)
     for row in range(len(X)):
         labels[at], times[at] = given[row], readings[row, NOW]
         for j in range(X.shape[1]):
             values[at, j] = min(max(filled[row, j], -LARGEST), LARGEST)
+        round_row(values[at], steps)
         for j in range(X.shape[1] if len(missing) else 0):
             missing[at, j] = X[row, j] != X[row, j]
         for j in range(others.shape[1]):

@@ -2,7 +2,7 @@
 
     "EDDY" | format version | CRC-32 of the rest | length of the JSON | JSON | the arrays' bytes
 
-Nothing in a snapshot is executed or decompressed, so what is unpacked is in proportion to its size.
+Nothing in a snapshot is executed, and what is unpacked is in proportion to its size.
 """
 
 import json
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eddyline.storage.bit_packing import Packed, pack_bits, unpack_bits
 from eddyline.storage.errors import NewerFormatError, loading, require
 
 FORMAT_VERSION = 2
@@ -23,7 +24,7 @@ Tree = dict[str, Any]
 _MAGIC = b"EDDY"
 _HEADER = struct.Struct("<4sII")
 _LENGTH = struct.Struct("<I")
-_ARRAY_TAG = "\0array"
+_ARRAY_TAG, _PACKED_TAG = "\0array", "\0packed"
 _DTYPES = frozenset({"<f8", "<f4", "<i8", "<i4", "<i2", "|i1", "<u8", "|u1", "|b1"})
 
 
@@ -43,6 +44,8 @@ def pack(tree: Mapping[str, Any]) -> bytes:
             return value.item()
         if not isinstance(value, np.ndarray) or value.dtype.str not in _DTYPES:
             raise TypeError(f"a snapshot cannot hold a {type(value).__name__}")
+        if packed := pack_bits(value):
+            return {_PACKED_TAG: packed}
         buffers.append(value.ravel().data)
         return {_ARRAY_TAG: [value.dtype.str, value.shape]}
 
@@ -65,6 +68,8 @@ def unpack(data: bytes) -> Snapshot:
 
     def revive(node: Tree) -> object:
         nonlocal position
+        if _PACKED_TAG in node:
+            return unpack_bits(Packed(*node[_PACKED_TAG]))
         if _ARRAY_TAG not in node:
             return node
         dtype, shape = node[_ARRAY_TAG]

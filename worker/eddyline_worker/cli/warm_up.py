@@ -49,6 +49,8 @@ def warm_up() -> None:
     for variant in ("default", "paper"):
         compile_kernels(variant)
     # Wide rows, counters and rows with no features have kernels of their own.
-    Monitor(reference_size=500).update(np.random.default_rng(0).normal(size=(3000, 40)))
+    wide = Monitor(reference_size=500)
+    wide.update(np.random.default_rng(0).normal(size=(3000, 70)))
+    Monitor.from_bytes(wide.to_bytes())
     counted = Others((Column("sent", "number"),), np.zeros((1, 1)), {})
     Monitor(counters={"sent": "row"}).update(Table(np.zeros((1, 0)), counted))

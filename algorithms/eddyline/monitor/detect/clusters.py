@@ -11,6 +11,7 @@ from eddyline.arrays import Floats, Ints, Mask
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.ellipsoids import SHELLS, SLOW, Columns, Ellipsoids
 from eddyline.icd3.prototypes import FEWEST_ROWS, group_sums
+from eddyline.icd3.scaling import WIDE
 from eddyline.monitor.detect.alarms import SUSPICIOUS, Alarm, Chunk, ConceptWindow, Ending, Placement, Test
 from eddyline.monitor.detect.baseline import Baseline
 from eddyline.monitor.detect.comparison import JOINT_SHIFT, JOINT_SPREAD, OUTLIERS, SHARE, compare, gaps
@@ -93,6 +94,8 @@ class ClusterTests:
             self.baseline.allow_for_order(self.ellipsoids.scores(Z, members, radii), members)
             self.order_known = True
         self.ellipsoids.tally(Z, members, radii, self.windows.open_chunk(rows))
+        if Z.shape[1] > WIDE:
+            self.windows.round_chunk(slice(Columns(Z.shape[1]).mean_size))
         windows = self.windows.sums()
         self.ranges.follow_adopted(windows, self.baseline)
         # Before the test, since a rhythm moves a long way during a slow chunk.

@@ -31,7 +31,11 @@ HELD_OUT_ROWS = 7000
 PROBES = 8
 AXES = 8
 RANKS = np.array([0, 3, 10, 30])  # a probe's levels: so many of the held-out rows lie beyond each
-STEPS_PER_UNIT = 16  # rows are kept as single bytes
+# Rows are kept as whole numbers of steps, up to this many units from the origin.
+REACH = 8
+MOST_STEPS_PER_UNIT = 16  # so that they fit in a byte
+# Of what whitening leaves. Rounding then adds under 4% to that variance, and a value takes about four bits.
+STEPS_PER_DEVIATION = 1.5
 RETURNED = 10.0  # the log odds at which a group has gone
 
 Bytes = NDArray[np.int8]
@@ -68,6 +72,7 @@ class Probe:
 class DirectionTests:
     """It has one alarm at a time, whose key is 0."""
 
+    steps_per_unit: Annotated[float, Bounds(0, MOST_STEPS_PER_UNIT)]
     guide: Annotated[Bytes, Array(None, "features")]  # rows that steer the probes away from what is known
     held_out: Annotated[Bytes, Array(None, "features")]
     # The directions of most variance, scaled by how much whitening takes from each.
@@ -86,19 +91,23 @@ class DirectionTests:
 
     @classmethod
     def learn(cls, Z: Floats) -> Self:
-        rows = _compact(Z[:: -(-len(Z) // (GUIDE_ROWS + HELD_OUT_ROWS))].copy())
-        is_guide = np.arange(len(rows)) % max(2, len(rows) // GUIDE_ROWS) == 0
-        guide = rows[is_guide] / STEPS_PER_UNIT
+        Z = Z[:: -(-len(Z) // (GUIDE_ROWS + HELD_OUT_ROWS))].copy()
+        is_guide = np.arange(len(Z)) % max(2, len(Z) // GUIDE_ROWS) == 0
+        guide = Z[is_guide].clip(-REACH, REACH)
         axes = principal_axes(guide, AXES)
         variances, turn = np.linalg.eigh(np.cov((guide @ axes).T))
         rest = max(guide.var(axis=0).sum() - variances.sum(), 0) / Z.shape[1]
         taken = 1 - np.sqrt(rest / np.maximum(variances, rest + 1e-9))
-        return cls(rows[is_guide], rows[~is_guide], (axes @ turn * np.sqrt(taken)).astype(np.float32))
+        steps = min(STEPS_PER_DEVIATION / min(math.sqrt(rest) + 1e-9, 1), MOST_STEPS_PER_UNIT)
+        rows = _compact(Z, float(steps))
+        return cls(
+            float(steps), rows[is_guide], rows[~is_guide], (axes @ turn * np.sqrt(taken)).astype(np.float32)
+        )
 
     def test(
         self, chunk: Chunk, recent: Recent, scale: Callable[[Floats], Floats], correlation_time: float
     ) -> list[Alarm]:
-        rows = _compact(scale(chunk.rows.values))
+        rows = _compact(scale(chunk.rows.values), self.steps_per_unit)
         levels = np.array([probe.levels for probe in self.probes]).reshape(-1, len(RANKS), 1)
         hits = (_project(rows, [probe.direction for probe in self.probes])[:, None] > levels).sum(axis=2)
         if self.raised:
@@ -114,7 +123,8 @@ class DirectionTests:
             level = float(probe.levels[np.argmax(probe.neg_log_p(1.0))])
 
             def beyond(X: Floats) -> Floats:
-                return np.asarray(_project(_compact(scale(X)), [probe.direction])[0] - level, np.float64)
+                along = _project(_compact(scale(X), self.steps_per_unit), [probe.direction])[0]
+                return np.asarray(along - level, np.float64)
 
             return [Alarm("directions", 0, "direction", best, recent.seen - BLOCK, beyond=beyond)]
         if self.waited >= min(BLOCK, recent.capacity):
@@ -144,7 +154,7 @@ class DirectionTests:
     def _propose(self, Z: Floats, correlation_time: float, grow: bool) -> None:
         """At the end of a block: refine the promising probes, and replace the rest."""
         self.waited = 0
-        rows, guide = _compact(Z), self.guide.astype(np.float32)
+        rows, guide = _compact(Z, self.steps_per_unit), self.guide.astype(np.float32)
         centre = np.ones(len(guide), np.float32) @ guide / len(guide)
         block, guide = self._whiten(rows.astype(np.float32), centre), self._whiten(guide, centre)
         ranked = sorted(self.probes, key=lambda probe: -max(probe.neg_log_p(correlation_time)))
@@ -172,11 +182,11 @@ class DirectionTests:
 
 
 @kernel
-def _compact(Z: Floats) -> Bytes:
-    rows = np.empty(Z.shape, np.int8)
+def _compact(Z: Floats, steps_per_unit: float) -> Bytes:
+    rows, most = np.empty(Z.shape, np.int8), min(REACH * steps_per_unit, 127.0)
     for r in range(len(Z)):
         for j in range(Z.shape[1]):
-            rows[r, j] = np.int32(np.rint(min(max(Z[r, j] * STEPS_PER_UNIT, -127.0), 127.0)))
+            rows[r, j] = np.int32(np.rint(min(max(Z[r, j] * steps_per_unit, -most), most)))
     return rows
 
 

@@ -77,7 +77,8 @@ def _explain_spike(shares: Change, rows: Rows, stream: Stream) -> Finding:
     old, new = wording.percents(highest, share)
     summary = f"{stream.names[j]} is exactly {wording.number(value)} in {new} of rows"
     summary += f"; no value had been in over {old}"
-    change, is_hit = rate_change(j, highest, share), (rows.raw_column(j) == value).astype(np.float64)
+    change = rate_change(j, highest, share)
+    is_hit = (np.abs(rows.raw_column(j) - value) <= stream.recent.error(j)).astype(np.float64)
     return whole_stream("changed", summary, [change], rate_severity(highest, share), rows, is_hit, stream)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eddyline.arrays import Floats, Mask
-from eddyline.monitor import wording
+from eddyline.monitor import ticks, wording
 from eddyline.monitor.detect import repeats
 from eddyline.monitor.detect.alarms import Alarm
 from eddyline.monitor.events import Severity
@@ -98,6 +98,8 @@ def stuck_change(j: int, rows: Rows, stream: Stream) -> Change:
     column, held = rows.raw_column(j), stream.recent.rows(0).raw_column(j)
     earlier = held[: -len(column)][~np.isnan(held[: -len(column)])]
     value = float(column[~np.isnan(column)][-1]) if not np.isnan(column).all() else 0.0
+    if stream.fields and stream.recent.error(j):
+        value = float(np.nan_to_num(stream.fields.summary[ticks.LAST, j], nan=value))
     if stream.schema.roles[j] == CATEGORY:
         share = float((earlier == value).mean()) if len(earlier) else 0.0
         return rate_change(j, share, 1.0)._replace(value=stream.vocabulary.texts(j).get(int(value)))

@@ -81,6 +81,7 @@ def _recent(old: Tree, capacity: int) -> Tree:
         "labels": np.pad(old["labels"], (0, spare)),
         "times": np.full(held + spare, np.nan),
         "others": np.zeros((held + spare, 0)),
+        "steps": np.zeros(0),
     }
 
 

@@ -87,7 +87,8 @@ def _moments(old: Tree, scores: int) -> Tree:
 def _directions(scout: Tree) -> Tree:
     probes = [renamed(probe, pull="whitened", yardstick="held_out") for probe in scout["probes"]]
     kept = {key: scout[key] for key in ("guide", "axes", "waited", "gone")}
-    return {**kept, "held_out": scout["yardstick"], "probes": probes, "raised": scout["episode"] is not None}
+    kept |= {"steps_per_unit": 16.0, "held_out": scout["yardstick"]}
+    return {**kept, "probes": probes, "raised": scout["episode"] is not None}
 
 
 def _normal_rows(watch: Tree, recent: Tree | None) -> NDArray[Any]:
