@@ -14,9 +14,12 @@ class Chaos:
         self.trial, self.scope, self.broker, self.random = trial, scope, broker, random.Random(seed)
         self.inflicted = []
         self.worker = self.start()
+        # With one model on many workers, a second one is always there, and the model's owner may be either.
+        self.peer = self.start() if scope == "parallel" else None
 
     def start(self, **variables):
-        return self.trial.start(*FLAGS, "--model-per", self.scope, program=PROGRAM, **variables)
+        scope = ["--parallel"] if self.scope == "parallel" else ["--model-per", self.scope]
+        return self.trial.start(*FLAGS, *scope, program=PROGRAM, **variables)
 
     def inflict(self, fault, *arguments):
         self.wait_for_progress()
@@ -65,10 +68,24 @@ class Chaos:
         for worker in everyone:
             worker.stop()
 
+    def kill_owner(self):
+        pair = [self.worker, self.peer]
+        (owner,) = wait_for(lambda: [w for w in pair if w.metric("eddyline_models")], "the model's owner")[:1]
+        owner.kill()
+        self.worker, self.peer = (self.start() if worker is owner else worker for worker in pair)
+
     def kill_broker(self, seconds):
         self.broker.outage(seconds)
 
     def _replace_with_faulty(self, signal_name, step):
         self.worker.stop()
         nth = self.random.randint(1, 4) if step in COMMIT_STEPS else 1
-        return self.start(FAULT=f"{signal_name}:{step}:{nth}")
+        if (
+            self.peer
+        ):  # only the owner reaches every step, so the faulty worker must be the first in the group
+            self.peer.stop()
+        faulty = self.start(FAULT=f"{signal_name}:{step}:{nth}")
+        if self.peer:
+            wait_for(lambda: "reading" in faulty.log or "fault:" in faulty.log, "the faulty worker to start")
+            self.peer = self.start()
+        return faulty

@@ -18,6 +18,7 @@ from eddyline_worker.kafka.client.topics import Topics
 from eddyline_worker.kafka.job import Job
 from eddyline_worker.kafka.reading.merge import Messages
 from eddyline_worker.kafka.recovery import restore, snapshot_topic
+from eddyline_worker.kafka.shard import Shard
 
 SNAPSHOTS = "g.t.snapshots"
 LAYOUT = Layout(fields=(Field(("features",), 3),))
@@ -92,9 +93,14 @@ class FakeKafka:
             for offset, (key, value) in list(enumerate(self.logs[topic, partition]))[span.start : span.stop]:
                 yield Message(topic=topic, partition=partition, offset=offset, key=key, value=value)
 
+    def start_restore(self, job, numbers):
+        return restore.Restore(
+            self, self.topics, job, "t", numbers, lambda loaded, _: Shard(job, self.topics, loaded)
+        )
+
     def restore(self, job, numbers=(0,)):
         """The restored shards, by number."""
-        running = restore.Restore(self, self.topics, job, "t", numbers)
+        running = self.start_restore(job, numbers)
         try:
             return take(running, len(numbers))
         finally:

@@ -16,10 +16,14 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
 from eddyline_worker.config.settings import Connection
+from eddyline_worker.engine import names
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.admin import connect
 from eddyline_worker.kafka.client.clients import close_soon
 from eddyline_worker.kafka.client.scan import scan
+from eddyline_worker.kafka.recovery.snapshot_topic import SnapshotTopic
+from eddyline_worker.state import contents
+from eddyline_worker.state.parallel import Version
 from testkit.broker import free_port
 
 EDDYLINE = [sys.executable, "-m", "eddyline_worker"]
@@ -248,6 +252,19 @@ class Trial:
 
         worker.wait_until(done, "all input to be committed", seconds)
 
+    def wait_until_learned(self, worker, seconds=120):
+        """With --parallel, the owner learns the rows a little after they have been labelled."""
+        self.wait_until_done(worker, seconds=seconds)
+        snapshots = SnapshotTopic(self.kafka, self.topic)
+
+        def learned():
+            indexes = dict(snapshots.indexes(snapshots.stable_ends(range(snapshots.partitions))))
+            heads = {n: index.head(n).parallel for index in indexes.values() for n in index.shards()}
+            taken = {n: position.taken for n, position in heads[0].positions.items()}
+            return all(taken.get(n, 0) == head.rows_sampled for n, head in heads.items())
+
+        worker.wait_until(learned, "the samples to be learned", seconds)
+
     def messages(self, topic):
         """All that a read_committed reader sees, partition by partition."""
         for partition, end in self.ends(topic).items():
@@ -255,6 +272,20 @@ class Trial:
 
     def assignments(self):
         return [json.loads(message.value()) for message in self.messages(self.assignments_topic)]
+
+    def versions(self):
+        """With --parallel, each version of the model by its epoch and number."""
+        values, parts = [], []
+        for message in self.messages(names.version_topic(self.group, self.topic)):
+            parts.append(message.value())
+            if len(parts) == int(message.key().split(b"/")[-1]):
+                values, parts = [*values, contents.unpack(Version, b"".join(parts))], []
+        return {(version.epoch, version.number): version for version in values}
+
+    def learned(self):
+        """With --parallel, each batch that the model learned: its rows' assignments, and their weight."""
+        for message in self.messages(names.learned_topic(self.group, self.topic)):
+            yield message.value().splitlines(), float(dict(message.headers())["weight"])
 
     def events(self):
         return [json.loads(message.value()) for message in self.messages(self.events_topic)]

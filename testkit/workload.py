@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from eddyline import Monitor
+from eddyline.table import Others, Table
 
 FEATURES = [f"features[{j}]" for j in range(4)]
 SHAPE = {"chunk_size": 200, "reference_size": 1000}
@@ -75,6 +76,7 @@ class Assignment(msgspec.Struct, gc=False):
     cluster: int | None
     distance: float
     novel: bool
+    version: int | None = None
 
 
 class Verdict(NamedTuple):
@@ -106,9 +108,12 @@ def check(workload, policies=None):
     faults, published, offline = Counter(), trial.events(), []
     for (model, epoch), assignments in by_model.items():
         faults["out_of_order"] += _count_out_of_order(assignments)
+        weights = {}
+        if assignments[0].version is not None:
+            assignments, weights = _check_parallel(workload, assignments, faults)
         assignments.sort(key=lambda a: a.seq)
-        faults["gaps"] += int(np.count_nonzero(np.diff([-1] + [a.seq for a in assignments]) != 1))
-        different, events = _run_offline(workload, assignments, policies or {})
+        faults["gaps"] += _count_gaps(assignments)
+        different, events = _run_offline(workload, assignments, policies or {}, weights)
         faults["different"] += different
         offline += [
             _comparable(event.to_dict(), f"{trial.group}/{model}/{epoch}/{event.number}") for event in events
@@ -137,6 +142,36 @@ def _answers_due(workload):
     return copies * ((numbers % BAD_EVERY == 5) | (numbers % TOMBSTONE_EVERY != 7))
 
 
+def _check_parallel(workload, assignments, faults):
+    """Label each row again by the version that it names. Returns what the owner learned, and the weights."""
+    versions, by_version, by_partition = workload.trial.versions(), defaultdict(list), defaultdict(list)
+    for a in assignments:
+        by_version[a.epoch, a.version].append(a)
+        by_partition[a.partition].append(a)
+    faults["gaps"] += sum(map(_count_gaps, by_partition.values()))
+    for name, part in by_version.items():
+        table = Table(workload.X[[a.id for a in part]], Others.none(len(part)))
+        faults["different"] += _count_different(part, versions[name].labeller.label(table, 0))
+    learned, weights = [], {}
+    for lines, weight in workload.trial.learned():
+        weights[len(learned)] = weight
+        learned += map(msgspec.json.Decoder(Assignment).decode, lines)
+    faults["out_of_order"] += _count_out_of_order(learned)
+    if set(weights.values()) == {1}:  # nothing was thinned
+        faults["gaps"] += len(assignments) - len(learned)
+    return learned, weights
+
+
+def _count_gaps(assignments):
+    return int(np.count_nonzero(np.diff([-1] + [a.seq for a in assignments]) != 1))
+
+
+def _count_different(assignments, result):
+    clusters = [-1 if a.cluster is None else a.cluster for a in assignments]
+    same = (result.clusters == clusters) & (result.novel == [a.novel for a in assignments])
+    return int((~same | (np.abs(result.distances - [a.distance for a in assignments]) > 1e-6)).sum())
+
+
 def _count_out_of_order(assignments):
     latest, count = {}, 0
     for a in assignments:
@@ -145,19 +180,18 @@ def _count_out_of_order(assignments):
     return count
 
 
-def _run_offline(workload, assignments, policies):
+def _run_offline(workload, assignments, policies, weights):
     monitor, different, events = Monitor(**SHAPE, feature_names=FEATURES), 0, []
-    cuts = sorted({*range(0, len(assignments), 100_000), *policies, len(assignments)})
+    cuts = sorted({*range(0, len(assignments), 100_000), *policies, *weights, len(assignments)})
+    weight = 1
     for start, stop in pairwise(cuts):
         for name, value in policies.get(start, {}).items():
             setattr(monitor, name, value)
-        part = assignments[start:stop]
+        part, weight = assignments[start:stop], weights.get(start, weight)
         ids = np.array([a.id for a in part])
         refs = [{"partition": a.partition, "offset": a.offset, "id": a.id} for a in part]
-        result = monitor.update(workload.X[ids], (FIRST_MILLISECOND + ids) / 1000, refs)
-        clusters = [-1 if a.cluster is None else a.cluster for a in part]
-        same = (result.clusters == clusters) & (result.novel == [a.novel for a in part])
-        different += int((~same | (np.abs(result.distances - [a.distance for a in part]) > 1e-6)).sum())
+        result = monitor.update(workload.X[ids], (FIRST_MILLISECOND + ids) / 1000, refs, weight)
+        different += _count_different(part, result)
         events += result.events
     return different, events
 

@@ -83,8 +83,8 @@ def test_features_are_frozen_once_for_all_partitions(trial):
 
 def test_the_features_are_chosen_from_every_partition(trial):
     rows = np.random.default_rng(0).normal(size=(2000, 2)).tolist()
-    trial.create(3).send([{"odd": a} for a, _ in rows], partition=0)
-    for partition in (1, 2):
+    trial.create(6).send([{"odd": a} for a, _ in rows], partition=0)
+    for partition in range(1, 6):
         trial.send([{"a": a, "b": b} for a, b in rows], partition=partition)
     trial.run_until_done()
     assert trial.inspect(trial.topic)["features"] == ["a", "b"]

@@ -14,8 +14,11 @@ def test_a_fed_file_gives_what_replay_gives_though_the_worker_is_killed_midway(t
     modes = rng.choice(3, 24_000, p=[0.64, 0.3, 0.06])
     values = rng.normal(np.array([[55, 2, 110], [88, 4.1, 240], [71, 5.6, 60]])[modes], [2.8, 0.15, 9])
     values[16_000:, 0] += 7 * (modes[16_000:] == 2)
-    rows = [f"r{i},{temp:.3f},{pressure:.3f},{flow:.3f}\n" for i, (temp, pressure, flow) in enumerate(values)]
-    header = "id,temp,pressure,flow\n"
+    rows = [
+        f"r{i},{1_700_000_000 + i},{temp:.3f},{pressure:.3f},{flow:.3f}\n"
+        for i, (temp, pressure, flow) in enumerate(values)
+    ]
+    header = "id,timestamp,temp,pressure,flow\n"
     for name, part in {"first": rows[:11_111], "second": rows[11_111:], "whole": rows}.items():
         (tmp_path / f"{name}.csv").write_text(header + "".join(part))
 
@@ -32,8 +35,6 @@ def test_a_fed_file_gives_what_replay_gives_though_the_worker_is_killed_midway(t
     assert assignments == [json.loads(line) for line in (tmp_path / "assignments").read_text().splitlines()]
     assert len(assignments) == 24_000
     assert all(a["cluster"] is not None for a in assignments[500:])
-    for event in events:  # a file has no Kafka timestamps
-        event["window"] |= {"start": None, "end": None}
     assert events == [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
     rare = [
         a["cluster"] for a, mode in zip(assignments[8000:16_000], modes[8000:], strict=False) if mode == 2
@@ -146,6 +147,7 @@ def test_a_layout_from_a_smoke_test_gives_way_and_the_next_one_lasts(trial, scop
 def test_events_can_be_limited_to_one_group(trial):
     window = {"first_seq": 0, "last_seq": 1}
     event = {"model": "m", "status": "started", "kind": "share", "summary": "s", "window": window}
+    event |= {"id": "g/m/0/0", "epoch": 0, "episode": 0}
     trial.create(topic=trial.events_topic).send(
         [event | {"group": group} for group in "aba"], trial.events_topic
     )

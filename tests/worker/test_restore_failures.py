@@ -9,7 +9,6 @@ from eddyline_worker.errors import TryLaterError, UsageError
 from eddyline_worker.kafka.client.admin import NO_TOPIC_ID, Committed, TopicInfo
 from eddyline_worker.kafka.recovery import snapshot_topic
 from eddyline_worker.kafka.recovery.positions import StateError
-from eddyline_worker.kafka.recovery.restore import Restore
 from eddyline_worker.kafka.transactions import Transactions
 from eddyline_worker.telemetry.heartbeat import Heartbeat
 from testkit.fake_kafka import SNAPSHOTS, FakeKafka, feed, job, take
@@ -60,7 +59,7 @@ def test_a_broker_that_does_not_answer_is_asked_again(kafka, call):
 
 def test_an_open_transaction_holds_up_only_its_own_partition(kafka):
     kafka.open_transactions = {0}
-    restore = Restore(kafka, kafka.topics, job(SCOPE), "t", [0, 1])
+    restore = kafka.start_restore(job(SCOPE), [0, 1])
     assert list(take(restore, 1)) == [1]
     wait_for(lambda: kafka.calls.count("stable_ends") > 3, "the restore to ask again")
     assert (list(restore.take_restored()), restore.pending) == ([], {0})
@@ -70,7 +69,7 @@ def test_an_open_transaction_holds_up_only_its_own_partition(kafka):
 
 def test_a_cancelled_restore_ends_its_thread(kafka):
     kafka.open_transactions, before = {0}, set(threading.enumerate())
-    restore = Restore(kafka, kafka.topics, job(SCOPE), "t", [0])
+    restore = kafka.start_restore(job(SCOPE), [0])
     (thread,) = set(threading.enumerate()) - before
     restore.cancel()
     thread.join(30)

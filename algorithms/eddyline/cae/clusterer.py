@@ -8,6 +8,7 @@ import numpy as np
 from eddyline import storage
 from eddyline.arrays import Floats, Ints
 from eddyline.cae.assignments import AssignmentArrays, Assignments
+from eddyline.cae.default.frozen import FrozenNetwork
 from eddyline.cae.default.network import Network
 from eddyline.cae.ids import Change, ClusterIds, StoredIds
 from eddyline.cae.schedule import FIRST_REVIEW, QUIET_SECONDS, REVIEW_INTERVAL, next_review
@@ -114,6 +115,12 @@ class Clusterer:
         if not self.n_clusters:
             return np.full(len(X), -1)
         return self.node_clusters()[self._network.nearest(X)]
+
+    def frozen(self) -> FrozenNetwork | None:
+        """A copy that only labels, or None before the first clusters exist."""
+        if not isinstance(self._network, Network):
+            raise ValueError("only the default variant can label rows without learning them")
+        return self._network.frozen() if self.n_clusters else None
 
     def _check(self, X: Floats) -> None:
         if X.ndim != 2 or X.shape[1] != self.n_features:

@@ -39,12 +39,12 @@ class Arrivals(NamedTuple):
     is_incomplete: bool  # some feature is missing
     readings: Floats  # the clock's
     refs: Any
+    weight: float = 1.0  # the rows of the stream that each stands for
 
     def part(self, start: int, stop: int) -> "Arrivals":
         refs = None if self.refs is None else self.refs[start:stop]
-        return Arrivals(
-            self.table.take(slice(start, stop)), self.is_incomplete, self.readings[start:stop], refs
-        )
+        table, readings = self.table.take(slice(start, stop)), self.readings[start:stop]
+        return Arrivals(table, self.is_incomplete, readings, refs, self.weight)
 
 
 @dataclass
@@ -137,12 +137,12 @@ class Model:
 
     def _update(self, arrivals: Arrivals, policy: Policy) -> list[Assignments]:
         """Stops wherever a detector, the tracker or the vocabulary has something to do."""
-        (X, others, ids), is_incomplete, readings, refs = arrivals
+        (X, others, ids), is_incomplete, readings, refs, weight = arrivals
         beside, recent = self.schema.aligned(others), self.recent
         if not self.schema.features:
             X = encode(beside, self.schema.encoded(), recent.seen)
         scanned = Scanned(
-            np.hstack([X, beside]) if beside.size else X, _NO_IDS if ids is None else ids, readings
+            np.hstack([X, beside]) if beside.size else X, _NO_IDS if ids is None else ids, readings, weight
         )
         parts, start, counted, has_categories = [], 0, 0, bool(self.vocabulary.values)
         while start < len(X):

@@ -19,6 +19,7 @@ from eddyline.monitor.coverage import Coverage, coverage_of
 from eddyline.monitor.descriptions import ClusterDescription, current_labels, describe
 from eddyline.monitor.events import Event, Evidence
 from eddyline.monitor.field_changes import leave_out
+from eddyline.monitor.labeller import Labeller
 from eddyline.monitor.model import Arrivals, Model
 from eddyline.monitor.review import end_all
 from eddyline.monitor.schema import Declared
@@ -30,6 +31,7 @@ from eddyline.table import Table
 
 DEFAULT_FALSE_EVENT_RATE = 0.1
 DEFAULT_ADOPT_AFTER = DAY
+MAX_WEIGHT = 1e6
 
 _NO_TIMES = np.zeros(0)
 _PAPER_NEEDS_NUMBERS = "the paper variant needs numbers to cluster by, and there are only categories"
@@ -160,8 +162,15 @@ class Monitor:
         model = self._model
         return self._commands + (model.tracker.events_made + model.clusterer.revision if model else 0)
 
-    def update(self, X: ArrayLike | Table, times: ArrayLike | None = None, refs: Any = None) -> Result:
-        """Label and learn rows. NaN is a missing value. `times` and `refs` have one entry for each row."""
+    def update(
+        self, X: ArrayLike | Table, times: ArrayLike | None = None, refs: Any = None, weight: float = 1.0
+    ) -> Result:
+        """Label and learn rows. NaN is a missing value. `times` and `refs` have one entry for each row.
+
+        If the rows are a sample, each stands for `weight` rows of the stream's volume.
+        """
+        if not 1 <= weight <= MAX_WEIGHT:
+            raise ValueError(f"weight must be from 1 to {MAX_WEIGHT:g}, not {weight!r}")
         table, incomplete, declared = as_table(X, self._declared)
         count = len(table.features)
         seconds = _NO_TIMES if times is None else as_seconds(times, count)
@@ -173,7 +182,7 @@ class Monitor:
         model.listed = {}
         if declared.counters:
             table, incomplete = model.counters.as_rates(table, seconds, self._declared), True
-        arrivals = Arrivals(table, incomplete, read_clock(model.clock, seconds, count), refs)
+        arrivals = Arrivals(table, incomplete, read_clock(model.clock, seconds, count), refs, float(weight))
         parts = model.update(arrivals, self._policy, self._declared)
         labels = parts[0] if len(parts) == 1 else Assignments(*map(np.concatenate, zip(*parts, strict=True)))
         return Result(*labels, model.tracker.take_events())
@@ -250,6 +259,11 @@ class Monitor:
             [one for one in model.vocabulary.values if model.schema.names[one.field] == name] if model else []
         )
         return {value.code: value.text for value in values if value.text}
+
+    def labeller(self) -> Labeller:
+        if not (model := self._model):
+            return Labeller(None, (), np.zeros(0, np.int64))
+        return Labeller(model.clusterer.frozen(), model.schema.columns, model.schema.encoded())
 
     def status(self) -> Status:
         pinned = self._policy.pinned

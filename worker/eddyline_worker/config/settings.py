@@ -84,6 +84,14 @@ class ModelShape(Struct, frozen=True, kw_only=True):
     variant: Annotated[
         Literal["default", "paper"], Meta(description="paper runs both algorithms as published")
     ] = "default"
+    parallel: Annotated[
+        bool, Meta(description="every worker labels its own partitions, for the topic's one model")
+    ] = False
+
+    @property
+    def splits_partitions(self) -> bool:
+        """Whether each partition has an owner of its own. Otherwise one worker reads them all."""
+        return self.parallel or self.model_per != "topic"
 
 
 class ModelPolicy(Struct, frozen=True, kw_only=True):
@@ -235,6 +243,10 @@ class Recover(Struct, frozen=True, kw_only=True):
 
 
 def check_models(shape: ModelShape, policy: ModelPolicy) -> None:
+    if shape.parallel and shape.model_per != "topic":
+        raise UsageError(f"--model-per {shape.model_per} shares the partitions already; drop --parallel")
+    if shape.parallel and shape.variant != "default":
+        raise UsageError("--parallel works only with the default --variant")
     if policy.expire_seconds and shape.model_per != "key":
         raise UsageError("--expire-seconds needs --model-per key")
     if policy.reference_file and not Path(policy.reference_file).exists():

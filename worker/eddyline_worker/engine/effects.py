@@ -22,6 +22,7 @@ class ModelUpdate(NamedTuple):
     refs: list[Ref]
     result: Result
     listed: dict[int, str]  # the only texts of the table that may be stored
+    weight: float = 1.0  # the rows of the stream that each stands for
 
     @property
     def values(self) -> Floats:

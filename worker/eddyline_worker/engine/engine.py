@@ -44,7 +44,7 @@ class Engine:
 
     def process(self, batch: Batch, commands: Iterable[Command] = (), start_over: bool = False) -> Effects:
         """Learn the rows, then apply the commands. With `start_over`, every model ends first."""
-        effects = Effects(self.models.misfits.sift(_without_long_keys(batch), self.scope == "key"))
+        effects = Effects(self.sift(batch))
         for model in list(self.models.by_name.values()) if start_over else ():
             self._end(model, effects)
         if len(effects.batch) and self.scope == "key":
@@ -55,13 +55,29 @@ class Engine:
         effects.batch.rejects.sort(key=lambda reject: reject.source)
         return effects
 
-    def _learn_together(self, effects: Effects) -> None:
+    def sift(self, batch: Batch) -> Batch:
+        """The batch without the rows that no model may have. Those are added to its rejects."""
+        batch = self.models.misfits.sift(_without_long_keys(batch), self.scope == "key")
+        batch.rejects.sort(key=lambda reject: reject.source)
+        return batch
+
+    def process_sample(self, batch: Batch, weight: float, commands: Iterable[Command]) -> Effects:
+        """For rows that other workers have sifted. They need a model to label by before they send any."""
+        effects = Effects(batch)
+        if self.topic not in self.models.by_name:
+            effects.steered.append(self.models.begin(self.topic, self.new_monitor))
+        if len(batch):
+            self._learn_together(effects, weight)
+        effects.answers = [self._apply(command, effects) for command in commands]
+        return effects
+
+    def _learn_together(self, effects: Effects, weight: float = 1.0) -> None:
         name = self.topic if self.scope == "topic" else names.partition_model(self.topic, self.partition)
         model, batch = (
             self.models.by_name.get(name) or self.models.begin(name, self.new_monitor),
             effects.batch,
         )
-        self._update(model, _table_of(batch), batch.times, refs_of(batch, compact=False), effects)
+        self._update(model, _table_of(batch), batch.times, refs_of(batch, compact=False), effects, weight)
 
     def _learn_by_key(self, effects: Effects) -> None:
         batch = effects.batch
@@ -97,11 +113,19 @@ class Engine:
             learned = np.sort(effects.order)
             effects.batch, effects.order = batch.take(learned), np.searchsorted(learned, effects.order)
 
-    def _update(self, model: Model, table: Table, times: Floats, refs: list[Ref], effects: Effects) -> None:
+    def _update(
+        self,
+        model: Model,
+        table: Table,
+        times: Floats,
+        refs: list[Ref],
+        effects: Effects,
+        weight: float = 1.0,
+    ) -> None:
         monitor = model.monitor
         first_seq, tested, late = monitor.rows_seen, monitor.chunks_tested, monitor.late_rows
-        result = monitor.update(table, times, refs)
-        update = ModelUpdate(model, first_seq, table, times, refs, result, monitor.newly_listed)
+        result = monitor.update(table, times, refs, weight)
+        update = ModelUpdate(model, first_seq, table, times, refs, result, monitor.newly_listed, weight)
         effects.updates.append(update)
         effects.chunks_tested += monitor.chunks_tested - tested
         effects.late_rows += monitor.late_rows - late

@@ -9,6 +9,18 @@ def command_topic(group: str, topic: str) -> str:
     return f"{group}.{topic}.commands"
 
 
+def sample_topic(group: str, topic: str) -> str:
+    return f"{group}.{topic}.samples"
+
+
+def version_topic(group: str, topic: str) -> str:
+    return f"{group}.{topic}.versions"
+
+
+def learned_topic(group: str, topic: str) -> str:
+    return f"{group}.{topic}.learned"
+
+
 def partition_model(topic: str, partition: int) -> str:
     return f"{topic}/partition/{partition}"
 

@@ -28,8 +28,11 @@ class Intake:
     def has_backlog(self) -> bool:
         """Whether more is waiting than the last batch took, so that the next should follow at once."""
         lag = sum(reader.lag() for reader in self._owned.readers.values())
-        waiting = any(shard.retry_at for shard in self._owned.shards.values())
-        return bool(self._left_over) or self._fetched_in_full or (lag > self._last_count and not waiting)
+        shards = self._owned.shards.values()
+        is_behind = lag > self._last_count and not any(shard.is_held_up for shard in shards)
+        return (
+            bool(self._left_over) or self._fetched_in_full or is_behind or any(s.has_backlog for s in shards)
+        )
 
     def learn(self) -> int:
         """Fetch and process one batch. Returns its number of messages."""
@@ -37,6 +40,8 @@ class Intake:
         for topic in self._owned.readers.keys() - self._left_over:
             self._fetch(topic)
         self._left_over.clear()
+        for feed in self._owned.versions.values():
+            feed.poll()
         budget, used, count = self._budgets.batch.bytes, 0, 0
         shards = list(self._owned.shards.values())
         first = self._first_turn % max(1, len(shards))
@@ -63,7 +68,7 @@ class Intake:
     def _give(self, shard: Shard, room: float) -> tuple[int, int]:
         """Let a shard process what it can. Returns the bytes and the messages that it took."""
         reader = self._owned.readers[shard.topic]
-        messages = reader.peek(shard.partitions)
+        messages = shard.admit(reader.peek(shard.partitions))
         batch, size = self._decode(shard, messages, room)
         if batch.messages < len(messages.items) and shard.retry_at is None:
             self._left_over.add(shard.topic)

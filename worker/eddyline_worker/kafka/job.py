@@ -7,10 +7,11 @@ from eddyline.monitor import Monitor
 from eddyline_worker.config.input_settings import FileSettings, InputSettings, RegistrySettings
 from eddyline_worker.config.settings import ModelPolicy, ModelShape, OutputTopics, Service
 from eddyline_worker.engine.monitors import fitted_to_reference, monitor_maker
+from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.batch import Message
 from eddyline_worker.inputs.decoder import Decoder
 from eddyline_worker.inputs.inference.infer import infer_layout
-from eddyline_worker.inputs.layout import Layout
+from eddyline_worker.inputs.layout import Layout, listing
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Job:
     def infer_layout(self, sample: Sequence[Message]) -> Layout:
         """Raises Unsettled while the sample shows none."""
         layout = infer_layout(sample, self.inputs, self.registry, self.shape.model_per)
+        if self.shape.parallel and (counters := list(layout.counters)):
+            raise UsageError(
+                f"--parallel cannot turn the counter {listing(counters)} into a rate, which takes every "
+                "row in order; leave it out with --ignore, or drop --parallel"
+            )
         return fitted_to_reference(layout, self.policy, self.inputs, self.files)
 
     def decoder(self, layout: Layout) -> Decoder:

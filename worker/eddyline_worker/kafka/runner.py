@@ -143,6 +143,8 @@ class Runner:
         self._commands.close()
         for reader in self._owned.readers.values():
             reader.close()
+        for feed in self._owned.versions.values():
+            feed.close()
 
 
 def _with_snapshots(shards: list[Shard]) -> Iterator[Shard]:

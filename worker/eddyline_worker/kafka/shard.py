@@ -5,7 +5,7 @@ A shard is what one worker owns: a whole topic, or one partition when models are
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import TypeVar
@@ -42,7 +42,7 @@ from eddyline_worker.telemetry.logs import log
 from eddyline_worker.telemetry.reject_log import RejectLog
 
 # Kafka may drop the offsets of a group that commits nothing for days.
-_REFRESH_SECONDS = 3600
+REFRESH_SECONDS = 3600
 
 T = TypeVar("T")
 
@@ -57,6 +57,7 @@ class Shard:
         # The models are ahead of Kafka until this is committed, so no more is read meanwhile.
         self.unsent: Unsent | None = None
         self.retry_at: float | None = None  # set while its next messages wait for a Schema Registry
+        self.beat: Callable[[], None] = lambda: None
         adopt_after = job.policy.adopt_after_seconds
         for model in self.models.by_name.values():
             model.monitor.false_event_rate = job.policy.false_event_rate
@@ -65,6 +66,7 @@ class Shard:
         self.engine = Engine(
             self.topic, self.number, job.shape.model_per, job.policy, self.models, new_monitor
         )
+        self.engine.on_update = lambda _: self.beat()
         self._job, self._manifest, self._topics = job, manifest, topics
         self._decoder = job.decoder(self.checkpoint.layout)
         self._probation = Probation(job.infer_layout, job.decoder) if manifest.provisional else None
@@ -75,6 +77,23 @@ class Shard:
         changed = [model for model in models if model.monitor.leave_out(ignored, IGNORED)]
         if loaded.unpublished or changed:
             self._queue(Effects(events=loaded.unpublished, steered=models if loaded.unpublished else changed))
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether it has work besides its input."""
+        return False
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether its input is waiting for something that may take long."""
+        return self.retry_at is not None
+
+    def close(self) -> None:
+        """Let go of any clients of its own."""
+
+    def admit(self, messages: Messages) -> Messages:
+        """The first of the waiting messages, as many as it may take now."""
+        return messages
 
     def publish_manifest(self) -> None:
         blobs = BlobStore(self.checkpoint.blobs.part_size)
@@ -114,9 +133,10 @@ class Shard:
             self.engine.new_monitor = self._job.monitor_maker(layout)
         effects = self.engine.process(batch, self._take_commands(issued), start_over=new_layout)
         moved, head.offsets = head.offsets != next_offsets, next_offsets
-        if moved or new_layout or effects.answers or time.monotonic() - self._queued_at > _REFRESH_SECONDS:
+        if moved or new_layout or effects.answers or time.monotonic() - self._queued_at > REFRESH_SECONDS:
             self._reject_log.add(effects.batch, messages.partitions, messages.offsets)
-            self._queue(effects, self._dead_letters(messages, effects))
+            lines = encode_assignments(self.group, effects)
+            self._queue(effects, self._dead_letters(messages, effects.batch), lines)
 
     def snapshot_more(self) -> None:
         """Fill `unsent` with snapshots, so that the next owner has less of the journal to replay."""
@@ -146,12 +166,18 @@ class Shard:
                 commands.append(command)
         return commands
 
-    def _dead_letters(self, messages: Messages, effects: Effects) -> list[Outgoing]:
-        topic, rejects = self._topics.outputs.dead_letters_topic, effects.batch.rejects
+    def _dead_letters(self, messages: Messages, batch: Batch) -> list[Outgoing]:
+        topic, rejects = self._topics.outputs.dead_letters_topic, batch.rejects
         letters = dead_letters(self.group, self.topic, messages.items, rejects, self._topics.limits[topic])
         return [Outgoing(topic, key, value, headers=headers) for key, value, headers in letters]
 
-    def _queue(self, effects: Effects, others: Sequence[Outgoing] = (), everything: bool = False) -> None:
+    def _queue(
+        self,
+        effects: Effects,
+        others: Sequence[Outgoing] = (),
+        assignments: bytes = b"",
+        everything: bool = False,
+    ) -> None:
         uploads, state = map(self._state_records, self.checkpoint.write(effects, everything))
         records = [
             *(event_record(self._topics.outputs.events_topic, self.group, event) for event in effects.events),
@@ -162,7 +188,7 @@ class Shard:
             ),
             *state,
         ]
-        last = self._outbox(records, self._assignments(effects))
+        last = self._outbox(records, self._assignments(assignments, effects.batch))
         self.unsent = Unsent(effects, deque(uploads), last, self._unchanged)
         # No more is queued until this is committed. The head is the last record of the state.
         self._unchanged, self._queued_at = self._outbox(state[-1:]), time.monotonic()
@@ -176,13 +202,13 @@ class Shard:
         offsets = marked_offsets(self.topic, self.checkpoint.head.offsets, self._manifest.first_epoch)
         return Outbox(offsets, records, assignments)
 
-    def _assignments(self, effects: Effects) -> AssignmentColumns | None:
-        if not effects.updates:
+    def _assignments(self, text: bytes, batch: Batch) -> AssignmentColumns | None:
+        if not text:
             return None
-        text, keys = encode_assignments(self.group, effects), effects.batch.keys
+        keys = batch.keys
         size = len(text) + sum(map(len, filter(None, keys)))
         # By input partition, not by key: that keeps each partition's records in order.
-        partitions = (effects.batch.partitions % self._topics.assignment_partitions).tolist()
+        partitions = (batch.partitions % self._topics.assignment_partitions).tolist()
         return AssignmentColumns(
             self._topics.outputs.assignments_topic, keys, text.split(b"\n")[:-1], partitions, size
         )

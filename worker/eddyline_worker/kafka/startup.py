@@ -27,7 +27,7 @@ def start_up(admin: Admin, job: Job, heartbeat: Heartbeat) -> Topics:
 
 
 def _start_up(admin: Admin, job: Job, heartbeat: Heartbeat) -> Topics:
-    topics = prepare(admin, job.service.topic, job.outputs, job.shape.model_per)
+    topics = prepare(admin, job.service.topic, job.outputs, job.shape)
     with closing(Transactions(admin.clients, heartbeat)) as transactions:
         transactions.require_fencing(job.service.topic[0])
     for topic in job.service.topic:

@@ -1,5 +1,6 @@
 """Encodes assignments as JSON Lines, in a kernel: an object for each would cost as much as learning."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -7,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eddyline.arrays import Floats, Ints, Mask
+from eddyline.cae import Assignments
 from eddyline.compiled import kernel, step
 from eddyline_worker.engine.effects import Effects
+from eddyline_worker.inputs.batch import Batch
 from eddyline_worker.outputs.events import SCHEMA
 
 Text = NDArray[np.uint8]
@@ -52,13 +55,24 @@ def encode_assignments(group: str, effects: Effects) -> bytes:
     """One line for each row that was learned, in the order of the input."""
     if not effects.updates:
         return b""
-    batch, models = effects.batch, [update.model for update in effects.updates]
-    fixed = ({"schema": SCHEMA, "group": group, "model": m.name, "epoch": m.epoch} for m in models)
-    prefixes = [msgspec.json.encode(fields)[:-1] + b',"seq":' for fields in fixed]
+    sources = ({"group": group, "model": u.model.name, "epoch": u.model.epoch} for u in effects.updates)
+    return _encode(sources, effects.batch, _fields(effects))
+
+
+def encode_labels(source: dict[str, object], batch: Batch, first_seq: int, labels: Assignments) -> bytes:
+    """One line for each row that a version of a model labelled. `source` has the fields that name it."""
+    seqs = np.arange(first_seq, first_seq + len(batch))
+    return _encode(
+        [source], batch, _Fields(np.zeros_like(seqs), seqs, *labels, batch.partitions, batch.offsets)
+    )
+
+
+def _encode(sources: Iterable[dict[str, object]], batch: Batch, fields: _Fields) -> bytes:
+    prefixes = [msgspec.json.encode({"schema": SCHEMA} | source)[:-1] + b',"seq":' for source in sources]
     ids, rows = (_text(msgspec.json.Encoder().encode_lines(values)) for values in (batch.ids, batch.rows))
     texts = _Texts(_text(b"".join(prefixes)), np.cumsum([0, *map(len, prefixes)]), ids, rows)
     out = np.empty(len(batch) * (max(map(len, prefixes)) + _LINE_BYTES) + len(ids) + len(rows), np.uint8)
-    return out[: _write(_fields(effects), texts, out)].tobytes()
+    return out[: _write(fields, texts, out)].tobytes()
 
 
 def _fields(effects: Effects) -> _Fields:

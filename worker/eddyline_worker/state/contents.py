@@ -27,6 +27,7 @@ from eddyline_worker.errors import UsageError
 from eddyline_worker.inputs.layout import Layout
 from eddyline_worker.state import migrations
 from eddyline_worker.state.blobs import Record, part_key
+from eddyline_worker.state.parallel import Progress, Sample, Version
 
 MANIFEST = "manifest"
 FRESH_START = "fresh-start"
@@ -71,6 +72,7 @@ class Manifest(NamedTuple):
     first_epoch: Count
     input_partitions: Count
     snapshot_partitions: Annotated[int, Bounds(1, 2**31 - 1)]
+    token: str = ""  # random; it tells the samples and versions of these models from those of earlier ones
 
     def home_of(self, shard: int) -> int:
         """The partition of the snapshot topic that holds a shard."""
@@ -89,6 +91,7 @@ class Head:
     next_command: Count = 0
     rows_assigned: Count = 0  # under the present layout
     digest: Count = 0
+    parallel: Progress | None = None
 
 
 class ShardLayout(NamedTuple):
@@ -109,6 +112,8 @@ MIGRATIONS: dict[type, storage.Migrations] = {
     Head: migrations.HEAD,
     ShardLayout: migrations.UNCHANGED,
     StoredModel: migrations.MODEL,
+    Sample: migrations.UNCHANGED,
+    Version: migrations.UNCHANGED,
 }
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from eddyline import storage
 from eddyline.arrays import Floats
+from eddyline.monitor.monitor import MAX_WEIGHT
 from eddyline.table import Column, Others, Table
 from eddyline_worker.engine.effects import ModelUpdate
 from eddyline_worker.engine.models import Model, ModelEvent, Models
@@ -43,6 +44,7 @@ class Entry(NamedTuple):
     # Rows are replayed with the settings that they were first tested with, so the same events follow.
     false_event_rate: float
     adopt_after: float
+    weight: float
     runs: list[Run]
     table: Table
     times: Floats
@@ -53,6 +55,7 @@ class StoredEntryRows(NamedTuple):
     number: storage.Count
     false_event_rate: Annotated[float, storage.Bounds(1e-300, 1e6)]
     adopt_after: Annotated[float, storage.Bounds(1e-300)]
+    weight: Annotated[float, storage.Bounds(1, MAX_WEIGHT)]
     values: Annotated[Floats, storage.Array("rows", None)]
     columns: Annotated[tuple[Column, ...], storage.Size("columns")]
     others: Annotated[Floats, storage.Array("rows", "columns")]
@@ -74,7 +77,7 @@ def pack_entry(number: int, updates: list[ModelUpdate]) -> bytes:
         Run(
             model.name, model.epoch, first_seq, len(refs), model.events_published, model.last_seen, model.pace
         )
-        for model, first_seq, _, _, refs, _, _ in updates
+        for model, first_seq, _, _, refs, *_ in updates
     ]
     refs = list(chain.from_iterable(update.refs for update in updates))
     values, others, ids = Table.stacked([update.table for update in updates])
@@ -83,6 +86,7 @@ def pack_entry(number: int, updates: list[ModelUpdate]) -> bytes:
             number,
             updates[0].model.monitor.false_event_rate,
             updates[0].model.monitor.adopt_after,
+            updates[0].weight,
             values,
             others.columns,
             others.values,
@@ -102,7 +106,8 @@ def unpack_entry(blob: bytes) -> Entry:
     storage.require(adds_up, "a journal entry does not add up")
     storage.require(all(len(run.pace) == len(Pace._fields) for run in runs), "a journal entry is malformed")
     table = Table(stored.values, Others(stored.columns, stored.others, stored.texts), stored.ids)
-    return Entry(stored.number, stored.false_event_rate, stored.adopt_after, runs, table, stored.times, refs)
+    settings = stored.false_event_rate, stored.adopt_after, stored.weight
+    return Entry(stored.number, *settings, runs, table, stored.times, refs)
 
 
 class Replayer:
@@ -117,10 +122,10 @@ class Replayer:
         self._beat = beat
         self._waiting: dict[Model, list[tuple[Entry, slice]]] = defaultdict(list)
         self._next_seq: dict[Model, int] = {}
-        self._values_held, self._settings = 0, (0.0, 0.0)
+        self._values_held, self._settings = 0, (0.0, 0.0, 1.0)
 
     def add(self, entry: Entry) -> None:
-        settings = entry.false_event_rate, entry.adopt_after
+        settings = entry.false_event_rate, entry.adopt_after, entry.weight
         if self._values_held > _VALUES_PER_FEED or settings != self._settings:
             self.feed()
             self._values_held, self._settings = 0, settings
@@ -148,13 +153,14 @@ class Replayer:
         waiting, self._waiting = self._waiting, defaultdict(list)
         for model, pieces in waiting.items():
             self._beat()
-            model.monitor.false_event_rate, model.monitor.adopt_after = self._settings
+            model.monitor.false_event_rate, model.monitor.adopt_after, weight = self._settings
             try:
                 with storage.loading():
                     result = model.monitor.update(
                         Table.stacked([entry.table.take(rows) for entry, rows in pieces]),
                         np.concatenate([entry.times[rows] for entry, rows in pieces]),
                         list(chain.from_iterable(entry.refs[rows] for entry, rows in pieces)),
+                        weight,
                     )
             except storage.SnapshotError as error:
                 self._give_up(model, f"its journal cannot be replayed: {error}")

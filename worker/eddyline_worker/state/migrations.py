@@ -9,7 +9,7 @@ from eddyline_worker.state.layout_migration import layout_from_1
 
 def _manifest_from_1(tree: Tree) -> Tree:
     # Format 1 did not record how many messages its layout was chosen from.
-    return tree | {"provisional": True, "layout": layout_from_1(tree["layout"], tree["inputs"])}
+    return tree | {"provisional": True, "layout": layout_from_1(tree["layout"], tree["inputs"]), "token": ""}
 
 
 def _head_from_1(tree: Tree) -> Tree:
@@ -19,12 +19,13 @@ def _head_from_1(tree: Tree) -> Tree:
         "activity": {"clock": unset_clock(), "age": 0.0, "rows": 0},
         "misfits": {"levels": []},
         "rows_assigned": 0,
+        "parallel": None,
     }
 
 
 def _entry_from_1(tree: Tree) -> Tree:
     others = {"columns": [], "others": np.zeros((len(tree["times"]), 0)), "texts": []}
-    return tree | others | {"ids": None, "adopt_after": 86_400.0}
+    return tree | others | {"ids": None, "adopt_after": 86_400.0, "weight": 1.0}
 
 
 def _model_from_1(tree: Tree) -> Tree:

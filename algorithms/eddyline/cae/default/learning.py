@@ -44,10 +44,22 @@ def learning_rate(multiple: float, rows: float) -> float:
 
 
 @step
+def mean_distance(graph: Graph, losses: Singles, k: int) -> float:
+    """The CIM from the row to a node, without the node's discount."""
+    return min(math.sqrt(losses[k] / graph.discounts[k] / len(graph.positions)), 1.0)
+
+
+@step
+def vigilance(winner: Record, totals: Record) -> float:
+    """The threshold of Eq. 16. Here it follows the winner's own radius."""
+    threshold: float = winner.radius * (1 + VIGILANCE * math.sqrt(totals.distance_variance))
+    return threshold + float(totals.min_radius)
+
+
+@step
 def fails_vigilance(winner: Record, totals: Record, distance: float, seq: int) -> bool:
-    """Eq. 16, with a threshold that follows the winner's own radius. Also updates the distances' variance."""
-    deviation = math.sqrt(totals.distance_variance)
-    threshold: float = winner.radius * (1 + VIGILANCE * deviation) + totals.min_radius
+    """Also updates the distances' variance."""
+    threshold = vigilance(winner, totals)
     radii = min(distance / max(winner.radius, 1e-9), 3.0) if distance > 0 else 1.0
     totals.distance_variance += ((radii - 1) ** 2 - totals.distance_variance) / min(seq, 1024)
     return distance > threshold
@@ -137,7 +149,7 @@ def learn_rows(
         first, second = find_winners(z, graph.positions, graph.discounts, totals.n_nodes, losses)
         winner, distance = nodes[first], math.sqrt(losses[first])
         out.clusters[i] = nodes[labelling_node(graph, first, second)].cluster
-        out.distances[i] = min(math.sqrt(losses[first] / graph.discounts[first] / len(z)), 1.0)
+        out.distances[i] = mean_distance(graph, losses, first)
         out.novel[i] = fails_vigilance(winner, totals, distance, seq)
         totals.mass += 1
         totals.repeat_rate += ((first == totals.last_winner) - totals.repeat_rate) / min(seq / 4 + 1, 4096)

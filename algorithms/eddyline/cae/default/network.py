@@ -9,6 +9,7 @@ from eddyline import storage
 from eddyline.arrays import Floats, Ints, Singles
 from eddyline.cae.assignments import AssignmentArrays
 from eddyline.cae.default import grouping, learning, repeats, scaling, search, skew
+from eddyline.cae.default.frozen import FrozenNetwork
 from eddyline.cae.default.gaps import GapCriteria
 from eddyline.cae.default.search import BLOCK, aligned_zeros
 from eddyline.cae.default.state import (
@@ -103,6 +104,9 @@ class Network:
 
     def nearest(self, X: Floats) -> Ints:
         return search.nearest(X, self._graph_arrays, self._scaling_arrays)
+
+    def frozen(self) -> FrozenNetwork:
+        return FrozenNetwork.of(self._graph, self._scaling)
 
     def review(self, seq: int, seconds: float, n_clusters: int) -> Ints:
         """Bring the bandwidths and the budget up to date, decay the masses, and return each node's group."""

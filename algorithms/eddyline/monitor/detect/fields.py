@@ -30,6 +30,7 @@ class Scanned(NamedTuple):
     values: Floats  # of every field
     ids: Floats  # their codes; empty if there are none
     readings: Floats  # the clock's
+    weight: float = 1.0  # the rows of the stream that each stands for
 
 
 @dataclass
@@ -160,6 +161,7 @@ def _scan(
     X: Floats,
     ids: Floats,
     readings: Floats,
+    weight: float,
     start: int,
     stop: int,
     closes: bool,
@@ -187,7 +189,7 @@ def _scan(
         if timing == clock.AFTER_BREAK:  # this tick may have rows from both sides, so the next restarts too
             tick.after_break = 2
         is_timed = not math.isnan(tick.now)
-        changed = is_timed and volume.add_row(volumes[0], seconds, tick.now, limit)
+        changed = is_timed and volume.add_row(volumes[0], weight, seconds, tick.now, limit)
         is_due = (is_timed and tick.seconds >= ticks.TICK_SECONDS) or (closes and row == stop - 1)
         if not (is_due or (int(tick.rows) % RUN_CHECK_ROWS == 0 and ticks.has_long_run(summary))):
             if changed:

@@ -33,6 +33,7 @@ VOLUME = Table(
     bin_seconds=Array(low=0, high=LAST_SECOND),  # 0 until it has been chosen
     seconds=_REAL,  # in this bin so far
     rows=_REAL,
+    weight=_REAL,  # the rows of the stream that the latest row stood for
     age=_REAL,
     # Ranges of counts, which are empty while the low end is above the high one.
     by_hour=Array(24, 2, low=-1, high=MAX_COUNT),  # of earlier days
@@ -125,7 +126,7 @@ def close_bin(volume: Record, now: float, threshold: float) -> bool:
 
 
 @step
-def add_row(volume: Record, seconds: float, now: float, threshold: float) -> bool:
+def add_row(volume: Record, weight: float, seconds: float, now: float, threshold: float) -> bool:
     """Returns whether the alarm was raised or lowered."""
     changed = False
     volume.seconds += seconds
@@ -137,7 +138,7 @@ def add_row(volume: Record, seconds: float, now: float, threshold: float) -> boo
         while volume.seconds >= max(volume.bin_seconds, MINUTE):
             volume.seconds -= max(volume.bin_seconds, MINUTE)
             changed |= close_bin(volume, now - volume.seconds, threshold)
-    volume.rows += 1
+    volume.rows, volume.weight = min(volume.rows + weight, MAX_COUNT), weight
     return changed
 
 
@@ -161,7 +162,7 @@ class Volume:
         seconds = max(state["bins"] * state["bin_seconds"], 1.0)
         count, expected = float(state["count"]), float(state["expected"])
         figures = np.array([[expected, count, math.sqrt(expected)]]) / seconds
-        first_seq = max(next_seq - round(count) - 1, 0)
+        first_seq = max(next_seq - round(count / max(state["weight"], 1.0)) - 1, 0)
         neg_log_p = (count - expected) ** 2 / (count + expected + 1)
         return [Alarm("volume", 0, "volume", neg_log_p, first_seq, absent_at=first_seq, figures=figures)]
 

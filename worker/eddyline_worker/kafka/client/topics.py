@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from eddyline_worker.config.settings import OutputTopics, Scope
+from eddyline_worker.config.settings import ModelShape, OutputTopics
 from eddyline_worker.engine import names
 from eddyline_worker.errors import EddylineError, UsageError
 from eddyline_worker.kafka.client.admin import Admin, TopicInfo
@@ -22,6 +22,8 @@ _SNAPSHOT_TUNING = {
     "delete.retention.ms": "3600000",
 }
 _DELETE = {"cleanup.policy": "delete"}
+# Far more than the samples that can be waiting for the owner.
+_PARALLEL_TUNING = _DELETE | {"retention.bytes": str(4 << 30), "segment.bytes": str(128 << 20)}
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Topics:
         return self.found[self.outputs.assignments_topic].partitions
 
 
-def prepare(admin: Admin, inputs: tuple[str, ...], outputs: OutputTopics, scope: Scope) -> Topics:
+def prepare(admin: Admin, inputs: tuple[str, ...], outputs: OutputTopics, shape: ModelShape) -> Topics:
     group = admin.clients.group
     _check_names(group, inputs, outputs)
     found = {topic: admin.require(topic) for topic in inputs}
@@ -49,8 +51,10 @@ def prepare(admin: Admin, inputs: tuple[str, ...], outputs: OutputTopics, scope:
         limits[topic] = _check(topic, admin.config(topic), compacted)
 
     for topic in inputs:
-        shards = 1 if scope == "topic" else found[topic].partitions
+        shards = found[topic].partitions if shape.splits_partitions else 1
         add(names.snapshot_topic(group, topic), shards, True, _SNAPSHOT_TUNING)
+        for name in (names.sample_topic, names.version_topic, names.learned_topic) if shape.parallel else ():
+            add(name(group, topic), 1, False, _PARALLEL_TUNING)
     add(outputs.assignments_topic, widest, False, _DELETE)
     add(outputs.events_topic, 1, False, _DELETE)
     # A dead letter is the input plus headers, so it needs more room than the input did.

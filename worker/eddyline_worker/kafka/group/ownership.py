@@ -4,13 +4,17 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
+from eddyline_worker.engine import names
 from eddyline_worker.kafka.client.admin import Admin
 from eddyline_worker.kafka.client.topics import Topics
 from eddyline_worker.kafka.group.membership import Place
 from eddyline_worker.kafka.job import Job
+from eddyline_worker.kafka.parallel.shard import ParallelShard
+from eddyline_worker.kafka.parallel.version_feed import VersionFeed
 from eddyline_worker.kafka.reading.reader import Reader
 from eddyline_worker.kafka.recovery.restore import Restore
 from eddyline_worker.kafka.shard import Shard
+from eddyline_worker.state.load import Loaded
 from eddyline_worker.telemetry.gauges import TopicView
 from eddyline_worker.telemetry.heartbeat import Heartbeat
 from eddyline_worker.telemetry.logs import log
@@ -24,6 +28,11 @@ class Ownership:
     ) -> None:
         self.shards: dict[Place, Shard] = {}
         self.readers = {topic: Reader(admin.clients, topic) for topic in job.service.topic}
+        self.versions = {
+            topic: VersionFeed(admin.clients, names.version_topic(job.group, topic))
+            for topic in job.service.topic
+            if job.shape.parallel
+        }
         self.restores: dict[Restore, float] = {}  # and when each began
         self._admin, self._topics, self._job = admin, topics, job
         self._metrics, self._heartbeat = metrics, heartbeat
@@ -48,10 +57,11 @@ class Ownership:
         by_topic = defaultdict(list)
         for topic, partition in places:
             # With one model for the topic, the owner of partition 0 reads them all.
-            if partition == 0 or self._job.shape.model_per != "topic":
+            if partition == 0 or self._job.shape.splits_partitions:
                 by_topic[topic].append(partition)
         for topic, numbers in by_topic.items():
-            self.restores[Restore(self._admin, self._topics, self._job, topic, numbers)] = time.monotonic()
+            restore = Restore(self._admin, self._topics, self._job, topic, numbers, self._new_shard)
+            self.restores[restore] = time.monotonic()
 
     def drop(self, places: Iterable[Place]) -> None:
         """Forget shards, with whatever they had not committed."""
@@ -64,7 +74,9 @@ class Ownership:
                 del self.restores[restore]
                 self.gain(pending - places)
         for place in places & self.shards.keys():
-            self.readers[place[0]].remove(self.shards.pop(place).partitions)
+            shard = self.shards.pop(place)
+            self.readers[shard.topic].remove(shard.partitions)
+            shard.close()
 
     def restore_again(self, places: Iterable[Place]) -> None:
         """For when memory and Kafka may disagree. The restore's checks then say how."""
@@ -84,8 +96,13 @@ class Ownership:
                 del self.restores[restore]
                 release_free_memory()
 
+    def _new_shard(self, loaded: Loaded, partitions: int) -> Shard:
+        if feed := self.versions.get(loaded.manifest.topic):
+            return ParallelShard(self._admin, feed, self._job, self._topics, loaded, partitions)
+        return Shard(self._job, self._topics, loaded)
+
     def _start(self, shard: Shard, seconds: float) -> None:
-        shard.engine.on_update = lambda _: self._heartbeat.beat()
+        shard.beat = self._heartbeat.beat
         shard.engine.held_elsewhere = lambda name: any(name in s.models.by_name for s in self.shards.values())
         self.shards[shard.topic, shard.number] = shard
         self.readers[shard.topic].add(shard.checkpoint.head.offsets)

@@ -64,12 +64,19 @@ def merge(waiting: Sequence[Messages], more_to_come: Sequence[bool]) -> Messages
     """In time order, the waiting messages that no unread message of another partition should precede."""
     if len(waiting) == 1:
         return waiting[0]
-    times = _without_skew([_merge_times(piece.timestamps) for piece in waiting], more_to_come)
+    counts, order = merge_order([piece.timestamps for piece in waiting], more_to_come)
+    return Messages.joined([piece.cut(0, count) for piece, count in zip(waiting, counts, strict=True)]).take(
+        order
+    )
+
+
+def merge_order(timestamps: Sequence[Floats], more_to_come: Sequence[bool]) -> tuple[list[int], Ints]:
+    """How many records of each partition are due, and the order of those when laid end to end."""
+    times = _without_skew([_merge_times(own) for own in timestamps], more_to_come)
     horizons = [_horizon(t) for t, more in zip(times, more_to_come, strict=True) if more]
     counts = [int(np.searchsorted(t, min(horizons, default=np.inf), side="right")) for t in times]
-    released = Messages.joined([piece.cut(0, count) for piece, count in zip(waiting, counts, strict=True)])
     order = np.argsort(np.concatenate([t[:n] for t, n in zip(times, counts, strict=True)]), kind="stable")
-    return released.take(order)
+    return counts, order
 
 
 def _without_skew(times: list[Floats], more_to_come: Sequence[bool]) -> list[Floats]:

@@ -42,7 +42,13 @@ def find_layout(
             sample = _fair_sample(list(firsts.values()))
             try:
                 layout = job.infer_layout(sample)
-                return layout, fit(job.decoder(layout), sample) < SETTLED
+                is_provisional = fit(job.decoder(layout), sample) < SETTLED
+                if not job.shape.parallel:
+                    return layout, is_provisional
+                # Several workers cannot change their layout together, so it must be right at once.
+                if not is_provisional or len(sample) == SAMPLE_SIZE or _full(firsts):
+                    return layout, False
+                raise Unsettled(f"--parallel needs {SETTLED} messages that fit them, and there are fewer")
             except Unsettled as why:
                 log_throttled(
                     f"layout {topic}", logging.WARNING, f"{topic}: cannot choose the features yet: {why}"

@@ -78,5 +78,7 @@ class LateCheck:
 
 
 def _show(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
     text = ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
     return text or "unset"

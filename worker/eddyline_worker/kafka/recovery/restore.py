@@ -3,7 +3,8 @@
 import logging
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Literal
 
@@ -18,6 +19,7 @@ from eddyline_worker.kafka.recovery.snapshot_topic import SnapshotTopic
 from eddyline_worker.kafka.shard import Shard
 from eddyline_worker.state.contents import Head, Manifest
 from eddyline_worker.state.index import Index
+from eddyline_worker.state.load import Loaded
 from eddyline_worker.telemetry.heartbeat import Heartbeat, Stopped
 from eddyline_worker.telemetry.logs import log, log_throttled
 
@@ -28,11 +30,20 @@ _SECOND_LOOK_SECONDS = 1
 class Restore:
     """Restores some shards of one topic together, since a request costs the same for one as for many."""
 
-    def __init__(self, admin: Admin, topics: Topics, job: Job, topic: str, numbers: Iterable[int]) -> None:
+    def __init__(
+        self,
+        admin: Admin,
+        topics: Topics,
+        job: Job,
+        topic: str,
+        numbers: Iterable[int],
+        new_shard: Callable[[Loaded, int], Shard],
+    ) -> None:
+        """`new_shard` takes what was loaded, and the topic's number of partitions."""
         self.topic, self.pending = topic, set(numbers)  # the shards that `take_restored` has yet to give
         # With nothing stored, it waits for the first messages, and then chooses the features from them.
         self.stage: Literal["restoring", "waiting_for_input", "choosing_features"] = "restoring"
-        self._admin, self._topics, self._job = admin, topics, job
+        self._admin, self._topics, self._job, self._new_shard = admin, topics, job, new_shard
         self._results: queue.SimpleQueue[Shard | Exception] = queue.SimpleQueue()
         self._heartbeat = Heartbeat()
         threading.Thread(
@@ -78,7 +89,7 @@ class Restore:
 
     def _attempt(self, numbers: list[int]) -> Iterator[Shard]:
         """Yields each shard as it is ready, but not those that wait for shard 0 to choose the features."""
-        info, whole_topic = self._admin.require(self.topic), self._job.shape.model_per == "topic"
+        info, whole_topic = self._admin.require(self.topic), not self._job.shape.splits_partitions
         positions = Positions.read(
             self._admin, self.topic, info, range(info.partitions) if whole_topic else numbers
         )
@@ -127,6 +138,7 @@ class Restore:
             first_epoch=first_epoch or 0,
             input_partitions=info.partitions,
             snapshot_partitions=snapshots.partitions,
+            token=uuid.uuid4().hex,
         )
 
     def _open(
@@ -140,7 +152,7 @@ class Restore:
         head.topic_id, head.offsets = positions.info.id, offsets
         loaded = snapshots.load(index, manifest, number, head, self._topics.limits[snapshots.name])
         snapshots.require_readable(loaded)
-        return Shard(self._job, self._topics, loaded)
+        return self._new_shard(loaded, positions.info.partitions)
 
 
 def _find(snapshots: SnapshotTopic, numbers: list[int]) -> Iterator[tuple[int, Manifest | None, Index]]:
