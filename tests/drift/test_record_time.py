@@ -86,6 +86,15 @@ def test_a_fault_that_comes_and_goes_is_still_reported():
     assert [event.window["first_seq"] for event in started(events)] == [2500, 5500, 8500, 55_000]
 
 
+def test_a_small_clusters_fault_that_comes_and_goes_is_known_each_time():
+    rng = np.random.default_rng(0)
+    modes = rng.choice(3, 100_000, p=[0.6, 0.3, 0.1])
+    X = rng.normal(size=(100_000, 4)) + 10 * np.eye(4)[modes]
+    X[:, 3] += 5 * (modes == 2) * (np.arange(100_000) // 10_000 % 2)
+    events = started(run(X, MONDAY + np.arange(100_000) / 1000))
+    assert [(event.kind, event.features[0]["name"]) for event in events] == [("shifted", "amps")] * 3
+
+
 def nightly_job(days):
     X, times = sensors(days * 1440)
     job = (times - MONDAY > 3 * DAY) & ((times - MONDAY) % DAY // 600 == 18)

@@ -102,7 +102,8 @@ class Tracker:
 
     def _start(self, alarm: Alarm, moment: Moment, repairs: list[Episode]) -> Episode:
         blamed = moment.stream.blamed.copy()
-        blamed[[j for episode in self.open for j in episode.named[:1]]] = True
+        # A fault that comes and goes must be blamed on the same field each time, to be known again.
+        blamed[[j for episode in self.open if episode.calm_since is None for j in episode.named[:1]]] = True
         finding = explain(alarm, moment.stream._replace(blamed=blamed))
         if math.isnan(finding.start):
             finding.start = float(finding.rows.times[0])
