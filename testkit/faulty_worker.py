@@ -4,6 +4,7 @@ FAULT=SIGNAL:STEP:N sends the process SIGNAL the Nth time that it reaches STEP. 
 call never returns instead.
 FAIL_EVERY=N makes the broker fence the producer just before every Nth commit.
 SMALL_TRANSACTIONS spreads every snapshot over several transactions, as a slow link does.
+SMALL_BUDGET makes --parallel sample at the rates that a test can reach.
 SABOTAGE names a safeguard to take out, to show that the checker notices.
 """
 
@@ -17,6 +18,7 @@ from eddyline_worker.cli import main
 from eddyline_worker.kafka.client.admin import Admin
 from eddyline_worker.kafka.client.clients import Clients
 from eddyline_worker.kafka.group.membership import Membership
+from eddyline_worker.kafka.parallel import sampler
 from eddyline_worker.kafka.recovery.positions import Positions
 from eddyline_worker.kafka.runner import Runner
 from eddyline_worker.kafka.transactions import Transactions
@@ -117,6 +119,8 @@ if __name__ == "__main__":
     if os.environ.get("SMALL_TRANSACTIONS"):
         instalment = Unsent.next_instalment
         Unsent.next_instalment = lambda self, room: instalment(self, 20_000)
+    if os.environ.get("SMALL_BUDGET"):
+        sampler.ROWS_PER_SECOND, sampler.BURST_SECONDS = 600, 5
     if safeguard := os.environ.get("SABOTAGE"):
         sabotage(safeguard)
     sys.exit(main())

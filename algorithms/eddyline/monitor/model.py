@@ -171,11 +171,11 @@ class Model:
                 if stop == due:
                     self._choose_steps()
             elif stop == due:
-                self._learn(self.latest(self.settings.reference_size), policy)
+                self._learn(self.latest(self.settings.reference_size), policy, weight=weight)
             start = stop
         return parts
 
-    def _learn(self, rows: Rows, policy: Policy, ordered: bool = True) -> None:
+    def _learn(self, rows: Rows, policy: Policy, ordered: bool = True, weight: float = 1.0) -> None:
         """Make the first detectors, from rows that are taken as normal."""
         schema, size = self.schema, self.settings.chunk_size
         if self.units is None:
@@ -191,7 +191,7 @@ class Model:
             return
         concepts.clusters.order_known = ordered
         self.detectors.fields = learn_fields(
-            np.hstack([rows.raw, rows.others]), rows.times, ordered, self, policy
+            np.hstack([rows.raw, rows.others]), rows.times, ordered, self, policy, weight
         )
         regroup(self)
         if self.detectors.segments:
@@ -226,8 +226,10 @@ class Model:
         return int(is_due.argmax()) + 1 if is_due.any() else room
 
 
-def learn_fields(values: Floats, times: Floats, ordered: bool, model: Model, policy: Policy) -> FieldTests:
-    rows = Scanned(values, _NO_IDS, read_clock(new_clock(), times, len(values)))
+def learn_fields(
+    values: Floats, times: Floats, ordered: bool, model: Model, policy: Policy, weight: float = 1.0
+) -> FieldTests:
+    rows = Scanned(values, _NO_IDS, read_clock(new_clock(), times, len(values)), weight)
     fields = FieldTests.learn(rows, model.schema.roles, model.width, ordered, model.settings.chunk_size)
     fields.refresh(policy.false_event_rate)
     return fields

@@ -115,7 +115,7 @@ def _run_through_worker(
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(runner.run)
         try:
-            arriving = follow(admin.clients, outputs.assignments_topic, {0: OFFSET_BEGINNING}, seconds=45)
+            arriving = follow(admin.clients, outputs.assignments_topic, {0: OFFSET_BEGINNING}, seconds=300)
             assignments = _decoded(islice(arriving, len(records)))
         finally:
             heartbeat.stop()

@@ -62,11 +62,15 @@ def explain(
         print(_encode(events | {"examples": listed}).decode())
     if options.rows or options.report:
         shown = _shown_values(admin, event) if options.report else {}
-        rows = EpisodeRows(
-            episode, AssignmentsTopic(admin, outputs.assignments_topic, episode), inputs, examples, shown
+        learned = names.learned_topic(event.group, names.topic_of(event.model))
+        assignments = AssignmentsTopic(
+            admin, learned if inputs.is_parallel else outputs.assignments_topic, episode
         )
+        rows = EpisodeRows(episode, assignments, inputs, examples, shown)
         if options.rows:
             _write_rows(rows, options.rows)
+            if assignments.is_sample:
+                log.warning("the model learned only a sample of the topic, so the list has only those rows")
         if options.report:
             from eddyline_worker.report.page import write_episode_page  # its libraries are an extra
 

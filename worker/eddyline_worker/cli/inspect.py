@@ -69,7 +69,7 @@ def _outline(model: Model, shard: Loaded) -> Facts:
         "pinned": status.pinned,
         "seq": model.monitor.rows_seen,
         "last_time": None if last_time is None else datetime.fromtimestamp(int(last_time), UTC),
-        "offsets": shard.checkpoint.head.offsets,
+        "offsets": shard.checkpoint.head.learned_offsets,
         "chunks_tested": model.monitor.chunks_tested,
         "late_rows": model.monitor.late_rows,
         "n_nodes": clusterer.n_nodes if clusterer else 0,

@@ -4,7 +4,7 @@ import faulthandler
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from eddyline_worker.cli.warm_up import compile_kernels
+from eddyline_worker.cli.warm_up import compile_kernels, compile_labeller
 from eddyline_worker.config.input_settings import FileSettings, InputSettings, RegistrySettings
 from eddyline_worker.config.settings import (
     Connection,
@@ -51,6 +51,8 @@ def run(
     topics = start_up(admin, job, heartbeat)
     # Before joining: partitions that are owned should not wait for a compiler.
     compile_kernels(shape.variant)
+    if shape.parallel:
+        compile_labeller()
     limit = service.max_memory_mb * 10**6 if service.max_memory_mb else memory_limit()
     heartbeat.stop_on_signals()
     while not heartbeat.stopping:

@@ -35,6 +35,12 @@ def compile_kernels(variant: str) -> None:
     Monitor.from_bytes(monitor.to_bytes()).coverage()
 
 
+def compile_labeller() -> None:
+    monitor, rows = Monitor(), np.random.default_rng(0).normal(size=(100, 2))
+    monitor.update(rows)
+    monitor.labeller().label(Table(rows, Others.none(len(rows))), 0)
+
+
 def compile_avro() -> None:
     with suppress(ImportError):  # it needs the `registry` extra
         from eddyline_worker.inputs.fast.avro import AvroReader
@@ -46,6 +52,7 @@ def compile_avro() -> None:
 
 def warm_up() -> None:
     compile_avro()
+    compile_labeller()
     for variant in ("default", "paper"):
         compile_kernels(variant)
     # Wide rows, counters and rows with no features have kernels of their own.

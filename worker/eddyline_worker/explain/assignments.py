@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from eddyline_worker.explain.events import Found
+from eddyline_worker.inputs.batch import headers_of
 from eddyline_worker.kafka.client.admin import Admin
 from eddyline_worker.kafka.client.scan import scan
 from eddyline_worker.outputs.events import Example
@@ -23,9 +24,15 @@ class Assignment(msgspec.Struct):
         return Example(self.partition, self.offset, row=self.row)
 
 
+_DECODER = msgspec.json.Decoder(Assignment)
+
+
 class AssignmentsTopic:
+    """With `--parallel`, seqs count the owner's own assignments, which are many to a message."""
+
     def __init__(self, admin: Admin, topic: str, episode: Found) -> None:
         self._admin, self._topic, self._published_at = admin, topic, episode.published_at
+        self.is_sample = False  # whether the model passed over rows among those that have been read
         event = episode.started
         # Looking for these bytes is far quicker than decoding the other models' messages.
         self._mark = (
@@ -62,4 +69,5 @@ class AssignmentsTopic:
         spans = {partition: range(starts[partition], end) for partition, end in ends.items()}
         for message in scan(self._admin.clients, self._topic, spans):
             if self._mark in (value := message.value() or b""):
-                yield msgspec.json.decode(value, type=Assignment)
+                self.is_sample |= dict(headers_of(message)).get("weight", b"1.0") != b"1.0"
+                yield from _DECODER.decode_lines(value)

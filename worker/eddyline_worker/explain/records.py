@@ -57,6 +57,7 @@ class InputTopic:
         self.time_field = (
             dotted(manifest.layout.time_path) if manifest and manifest.layout.time_path else None
         )
+        self.is_parallel = bool(manifest and manifest.shape.parallel)
         self.counters = manifest.layout.counters if manifest else {}
         self._features = manifest.layout.names if manifest else ()
         self._envelope = manifest.layout.envelope if manifest else None

@@ -96,6 +96,7 @@ class Runner:
             restoring=owned.restoring > 0,
             choosing_features=any(restore.stage == "choosing_features" for restore in owned.restores),
             schema_registry=any(shard.retry_at for shard in owned.shards.values()),
+            model_owner=any(shard.is_held_up and not shard.retry_at for shard in owned.shards.values()),
         )
         self._metrics.refresh_gauges(owned.views, owned.restoring)
 

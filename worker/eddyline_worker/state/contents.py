@@ -93,6 +93,13 @@ class Head:
     digest: Count = 0
     parallel: Progress | None = None
 
+    @property
+    def learned_offsets(self) -> dict[int, int]:
+        """The input offsets that the shard's models have reached."""
+        if self.parallel is None:
+            return self.offsets
+        return {partition: position.offset for partition, position in sorted(self.parallel.positions.items())}
+
 
 class ShardLayout(NamedTuple):
     layout: Annotated[Layout, AsStruct(Layout)]

@@ -14,6 +14,7 @@ REASONS = {
     "restoring": "restoring models",
     "choosing_features": "the topic's messages do not show its features yet",
     "schema_registry": "waiting for the Schema Registry",
+    "model_owner": "waiting for the worker that owns the model",
     "not_committing": "there is work, but nothing gets committed",
     "stalled": "the loop is stalled",
 }

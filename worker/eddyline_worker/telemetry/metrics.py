@@ -43,6 +43,7 @@ class Metrics(Collector):
             return Gauge(f"eddyline_{name}_timestamp_seconds", description, registry=registry)
 
         self._records = counter("records", "Vectors whose assignments were committed", "topic")
+        self._learned = counter("learned_records", "Vectors that models have learned and tested", "topic")
         self._rejects = counter("rejects", "Dead letters", "topic", "reason")
         self._skipped = counter("skipped_records", "Records skipped on purpose", "topic", "reason")
         self._chunks = counter("chunks_tested", "Chunks tested for drift", "topic")
@@ -105,6 +106,7 @@ class Metrics(Collector):
     def count(self, topic: str, effects: Effects) -> None:
         """Call once the effects are committed."""
         self._records.labels(topic).inc(len(effects.batch))
+        self._learned.labels(topic).inc(sum(len(update.refs) for update in effects.updates))
         self._chunks.labels(topic).inc(effects.chunks_tested)
         self._late.labels(topic).inc(effects.late_rows)
         for reason, count in collections.Counter(reject.reason for reject in effects.batch.rejects).items():
