@@ -1,23 +1,21 @@
 """Prints the processor time that decoding takes: python -m benchmarks.speed.decoding"""
 
 import base64
-import io
 import json
 import tempfile
 import time
 from pathlib import Path
 
-import fastavro
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from benchmarks.speed.messages import avro_parser, avro_records, protobuf_parser, protobuf_records, records
 from eddyline_worker.config.input_settings import FileSettings, InputSettings, RegistrySettings
 from eddyline_worker.inputs.files import open_table
-from eddyline_worker.inputs.formats.protobuf import ProtobufParser
-from testkit.apicurio import register, running_registry
+from testkit.apicurio import running_registry
 from testkit.messages import decoder_for, messages, noise
 
 
@@ -41,36 +39,15 @@ def time_messages(name, contents, parse=orjson.loads, **settings):
     print(f"| {name} | {ours} | {theirs} |")
 
 
-def time_registry(records):
-    names = list(records[0])[:-1]
-    fields = [{"name": name, "type": ["null", "double"]} for name in names]
-    schema = {
-        "type": "record",
-        "name": "Row",
-        "fields": [*fields, {"name": "site", "type": ["null", "string"]}],
-    }
-    members = "".join(f"double {name} = {number}; " for number, name in enumerate(names, 2))
-    proto = f'syntax = "proto3"; message Row {{ string site = 1; {members}}}'
-    parsed, (row, _) = fastavro.parse_schema(schema), ProtobufParser(proto, []).message_type(b"\0")
-
-    def as_avro(record):
-        fastavro.schemaless_writer(buffer := io.BytesIO(), parsed, record)
-        return buffer.getvalue()
-
-    def from_avro(data):
-        return fastavro.schemaless_reader(io.BytesIO(data[5:]), parsed)
-
-    def from_protobuf(data):
-        return [value for _, value in row.FromString(data[6:]).ListFields()]
-
+def time_registry(count):
     with running_registry() as url:
         registry = RegistrySettings(registry_url=url)
-        frame = register(url, "avro-value", schema)
-        contents = [frame + as_avro(record) for record in records]
-        time_messages("The same in Avro, all nullable", contents, from_avro, registry=registry)
-        frame = register(url, "protobuf-value", proto, "PROTOBUF") + b"\0"
-        contents = [frame + row(**record).SerializeToString() for record in records]
-        time_messages("The same in Protobuf", contents, from_protobuf, registry=registry)
+        time_messages(
+            "The same in Avro, all nullable", avro_records(count, url), avro_parser(), registry=registry
+        )
+        time_messages(
+            "The same in Protobuf", protobuf_records(count, url), protobuf_parser(), registry=registry
+        )
 
 
 def read(path):
@@ -80,14 +57,11 @@ def read(path):
 
 def main():
     rows, wide = noise(2000, 16), np.float32(noise(2000, 384))
-    named = [
-        {f"sensor_{i}": value for i, value in enumerate(row)} | {"site": f"s{n % 9}"}
-        for n, row in enumerate(noise(2000, 20))
-    ]
+    named = records(2000)
     time_messages("An array of 16", rows)
     time_messages("The same with an id", [{"id": f"r{i}", "features": row} for i, row in enumerate(rows)])
     time_messages("20 named numbers and a category", named)
-    time_registry(named)
+    time_registry(len(named))
     time_messages(
         "Ten such records in a JSON message", [{"instances": named[i : i + 10]} for i in range(0, 2000, 10)]
     )

@@ -1,6 +1,11 @@
 """The loops that the worker is compared with. Each reads the worker's own EDDYLINE_* variables.
 
-python peers.py bare|bare-float32|quix
+python -m benchmarks.speed.peers LOOP
+
+json, avro, float32   parse each message with orjson, fastavro or NumPy, and reply to it
+json-each-row         replies to each row of a message, as the worker must
+protobuf              parses each message and reads its fields; protobuf-unread only parses it
+quix                  copies each message with Quix Streams
 """
 
 import os
@@ -13,7 +18,7 @@ COMMIT_INTERVAL = 0.1
 BATCH = 50_000
 
 
-def bare(parse):
+def bare(parse, rows_key):
     """Parses each record and writes a short reply, in transactions, with the worker's client settings."""
     import gc
 
@@ -28,7 +33,9 @@ def bare(parse):
         | {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100, "queued.max.messages.kbytes": 32_768}
     )
     producer = Producer(
-        common | {"transactional.id": GROUP, "compression.type": "lz4", "retry.backoff.ms": 20}
+        common
+        | {"transactional.id": GROUP, "compression.type": "lz4", "retry.backoff.ms": 20}
+        | {"queue.buffering.max.messages": 10 * BATCH}
     )
     producer.init_transactions()
     consumer.subscribe([INPUT])
@@ -38,8 +45,14 @@ def bare(parse):
         producer.begin_transaction()
         for message in messages:
             record, partition = parse(message.value()), message.partition()
-            reply = orjson.dumps({"partition": partition, "offset": message.offset(), "cluster": len(record)})
-            producer.produce(OUTPUT, reply, message.key(), partition)
+            if rows_key is None:
+                reply = orjson.dumps({"partition": partition, "offset": message.offset(), "cluster": 0})
+                producer.produce(OUTPUT, reply, message.key(), partition)
+                continue
+            offset, key = message.offset(), message.key()
+            for row in range(len(record[rows_key])):
+                reply = orjson.dumps({"partition": partition, "offset": offset, "row": row, "cluster": 0})
+                producer.produce(OUTPUT, reply, key, partition)
         positions = [place for place in consumer.position(consumer.assignment()) if place.offset >= 0]
         producer.send_offsets_to_transaction(positions, consumer.consumer_group_metadata())
         producer.commit_transaction()
@@ -63,14 +76,26 @@ def quix():
     application.run()
 
 
+def parser(name):
+    """Each imports only what it needs, since Quix Streams' environment has none of it."""
+    if name.startswith("json"):
+        import orjson
+
+        return orjson.loads
+    if name == "float32":
+        import numpy as np
+
+        return lambda value: np.frombuffer(value, "<f4")
+    from benchmarks.speed import messages
+
+    if name == "protobuf-unread":
+        parse = messages.protobuf_class().FromString
+        return lambda value: parse(value[6:])
+    return messages.avro_parser() if name == "avro" else messages.protobuf_parser()
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "quix":
         quix()
-    elif sys.argv[1] == "bare":
-        import orjson
-
-        bare(orjson.loads)
     else:
-        import numpy as np
-
-        bare(lambda value: np.frombuffer(value, "<f4"))
+        bare(parser(sys.argv[1]), "instances" if sys.argv[1] == "json-each-row" else None)
