@@ -1,4 +1,4 @@
-# Who is told what. docs/notifications.md shows how to add Slack and PagerDuty to the receivers.
+# Who is told what. docs/alerts.md shows how to add Slack and PagerDuty to the receivers.
 templates: [eddyline.tmpl]
 
 route:

@@ -15,7 +15,7 @@ from testkit.tools import ROOT, program
 from testkit.trial import wait_for
 
 DEPLOY = ROOT / "deploy"
-MANUAL = (ROOT / "docs/notifications.md").read_text()
+MANUAL = (ROOT / "docs/alerts.md").read_text()
 
 
 def get(port, path, **parameters):
