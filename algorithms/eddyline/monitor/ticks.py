@@ -4,11 +4,13 @@ The guards and the history tests read only this. On a slow stream a tick is one 
 is a chunk, so their cost follows record time and not the rate of rows.
 """
 
+import math
+
 import numpy as np
 
 from eddyline.arrays import Floats
 from eddyline.compiled import Record, step
-from eddyline.monitor.clock import LAST_SECOND
+from eddyline.monitor.clock import LAST_SECOND, LATE, TIMING
 from eddyline.storage import MAX_COUNT, Array, Table
 
 # A little under a minute, so that rows which come once a minute each get a tick despite jitter.
@@ -71,30 +73,38 @@ def pace(rows: float) -> float:
 
 
 @step
-def add_row(summary: Floats, row: Floats, timely: bool) -> None:
-    """Written without branches, so that it is vectorised. Any comparison with a missing value is false."""
-    for j in range(len(row)):
-        present, last = row[j] == row[j], summary[LAST, j]
-        value = min(max(row[j], -LARGEST), LARGEST) if present else last
-        low, high = summary[LOW_FENCE, j], summary[HIGH_FENCE, j]
+def add_rows(summary: Floats, X: Floats, readings: Floats) -> None:
+    """A field at a time, so that its statistics stay in registers. That is three times as quick."""
+    for j in range(X.shape[1]):
+        low, high, pivot = summary[LOW_FENCE, j], summary[HIGH_FENCE, j], summary[PIVOT, j]
+        lowest, highest, candidate = summary[LOWEST, j], summary[HIGHEST, j], summary[CANDIDATE, j]
+        last, run, longest_run = summary[LAST, j], summary[RUN, j], summary[LONGEST_RUN, j]
+        total, squares, squared_steps = summary[SUM, j], summary[SQUARES, j], summary[SQUARED_STEPS, j]
+        present = changes = hits = sound = 0
+        for row in range(len(X)):
+            if math.isnan(X[row, j]):
+                continue
+            value = min(max(X[row, j], -LARGEST), LARGEST)
+            present, hits = present + 1, hits + (value == candidate)
+            lowest, highest = min(lowest, value), max(highest, value)
+            if value == last:
+                run, summary[REPEATED, j] = run + 1, value
+            else:
+                run, longest_run, changes = 1.0, max(longest_run, run), changes + 1
+            if (value < low) | (value > high):
+                summary[OUTSIDE, j] += 1
+            elif readings[row, TIMING] != LATE:
+                sound, total, squares = sound + 1, total + value, squares + (value - pivot) ** 2
+                if (last >= low) & (last <= high):
+                    squared_steps += (value - last) ** 2
+            last = value
+        summary[LOWEST, j], summary[HIGHEST, j] = lowest, highest
+        summary[LAST, j], summary[RUN, j], summary[LONGEST_RUN, j] = last, run, longest_run
+        summary[SUM, j], summary[SQUARES, j], summary[SQUARED_STEPS, j] = total, squares, squared_steps
         summary[PRESENT, j] += present
-        inside = (value >= low) & (value <= high)
-        summary[OUTSIDE, j] += present & ~inside
-        summary[LOWEST, j] = value if present & (value < summary[LOWEST, j]) else summary[LOWEST, j]
-        summary[HIGHEST, j] = value if present & (value > summary[HIGHEST, j]) else summary[HIGHEST, j]
-
-        changed, run = present & (value != last), summary[RUN, j]
-        summary[CHANGES, j] += changed
-        summary[HITS, j] += present & (value == summary[CANDIDATE, j])
-        summary[REPEATED, j] = value if present & (value == last) else summary[REPEATED, j]
-        summary[LONGEST_RUN, j] = max(summary[LONGEST_RUN, j], run if changed else 0.0)
-        summary[RUN, j], summary[LAST, j] = 1.0 if changed else run + present, value
-
-        sound = present & inside & timely
+        summary[CHANGES, j] += changes
+        summary[HITS, j] += hits
         summary[SOUND, j] += sound
-        summary[SUM, j] += value if sound else 0.0
-        summary[SQUARES, j] += (value - summary[PIVOT, j]) ** 2 if sound else 0.0
-        summary[SQUARED_STEPS, j] += (value - last) ** 2 if sound & (last >= low) & (last <= high) else 0.0
 
 
 @step

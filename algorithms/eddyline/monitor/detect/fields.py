@@ -175,14 +175,13 @@ def _scan(
     summary, all_ticks, guarded, volumes = own_arrays
     repeat_guards, fingerprints, compared = repeat_arrays
     tick, history, scratch = all_ticks[0], signals.HistoryArrays(*history_arrays), np.empty((2, X.shape[1]))
-    held = history.fields["held"]
+    held, summed = history.fields["held"], start
     for row in range(start, stop):
         timing, tick.now, seconds = (
             readings[row, clock.TIMING],
             readings[row, clock.NOW],
             readings[row, clock.SECONDS],
         )
-        ticks.add_row(summary, X[row], timing != clock.LATE)
         code = ids[row] if len(ids) else math.nan
         repeats.add_row(repeat_guards, fingerprints, X[row], compared, code, timing != clock.LATE)
         tick.rows, tick.seconds = tick.rows + 1, tick.seconds + seconds
@@ -191,7 +190,11 @@ def _scan(
         is_timed = not math.isnan(tick.now)
         changed = is_timed and volume.add_row(volumes[0], weight, seconds, tick.now, limit)
         is_due = (is_timed and tick.seconds >= ticks.TICK_SECONDS) or (closes and row == stop - 1)
-        if not (is_due or (int(tick.rows) % RUN_CHECK_ROWS == 0 and ticks.has_long_run(summary))):
+        checks_runs = int(tick.rows) % RUN_CHECK_ROWS == 0
+        if is_due or checks_runs or changed or row == stop - 1:  # the summary is about to be read
+            ticks.add_rows(summary, X[summed : row + 1], readings[summed : row + 1])
+            summed = row + 1
+        if not (is_due or (checks_runs and ticks.has_long_run(summary))):
             if changed:
                 return row + 1, ATTENTION
             continue
