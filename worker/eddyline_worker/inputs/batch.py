@@ -59,6 +59,8 @@ def headers_of(message: HasHeaders) -> Headers:
     except SystemError:
         headers = cast(Headers, message.headers())  # the message's own list, so the repair lasts
         headers[:] = [pair for pair in headers if len(gc.get_referents(pair)) == 2]
+    if not headers:
+        return []
     return (
         list(headers.items()) if isinstance(headers, dict) else headers if isinstance(headers, list) else []
     )

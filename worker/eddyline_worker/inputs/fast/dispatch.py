@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from eddyline.arrays import Ints
 from eddyline_worker.errors import SchemaAccessError
-from eddyline_worker.inputs.batch import BadInput, Message
+from eddyline_worker.inputs.batch import BadInput, Message, headers_of
 from eddyline_worker.inputs.fast.json import JsonReader
 from eddyline_worker.inputs.fast.packed import read_base64, read_float32
 from eddyline_worker.inputs.fields.columns import Part
@@ -38,16 +40,10 @@ class FastReader:
     def _read_framed(
         self, messages: Sequence[Message], payloads: list[bytes | None], most_rows: float
     ) -> tuple[list[Part], int]:
-        groups: dict[bytes, dict[int, bytes]] = defaultdict(dict)
-        for place, (message, data) in enumerate(zip(messages, payloads, strict=True)):
-            if data is not None:
-                frame, payload = split_frame(message, data)
-                groups[frame][place] = payload
         parts, count = [], len(messages)
         assert self._documents.registry is not None
-        for frame, group in groups.items():
+        for frame, (places, bodies) in _by_frame(messages, payloads).items():
             with suppress(BadInput, SchemaAccessError):
-                places, bodies = np.fromiter(group, np.int64, len(group)), list(group.values())
                 parser = self._documents.registry.parser(messages[0].topic(), frame) if frame else None
                 if parser is parse_json:
                     found, tried = self._json.read(bodies, most_rows)
@@ -69,3 +65,21 @@ class FastReader:
             kind: Any = AvroReader if isinstance(parser, AvroParser) else ProtobufReader
             self._by_parser[parser] = kind(self._roles, parser).read
         return self._by_parser[parser]
+
+
+def _by_frame(messages: Sequence[Message], payloads: list[Any]) -> dict[bytes, tuple[Ints, list[bytes]]]:
+    """For each Schema Registry id, the places of its messages and what follows the id in each."""
+    if payloads and all(payloads) and not any(map(headers_of, messages)):
+        frame, _ = split_frame(messages[0], payloads[0])
+        if frame and set(map(itemgetter(slice(len(frame))), payloads)) == {frame}:  # the usual batch
+            return {
+                frame: (np.arange(len(payloads)), list(map(itemgetter(slice(len(frame), None)), payloads)))
+            }
+    groups: dict[bytes, dict[int, bytes]] = defaultdict(dict)
+    for place, (message, data) in enumerate(zip(messages, payloads, strict=True)):
+        if data is not None:
+            frame, payload = split_frame(message, data)
+            groups[frame][place] = payload
+    return {
+        frame: (np.fromiter(own, np.int64, len(own)), list(own.values())) for frame, own in groups.items()
+    }

@@ -5,7 +5,7 @@ then built again.
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, starmap
 from operator import attrgetter
 from typing import Any
@@ -103,12 +103,12 @@ class JsonReader:
     def _features(self, kind: MessageType, rows: list[Any], outers: list[Any]) -> Floats:
         fields, routes = self._roles.layout.fields, kind.row_routes
         if len(fields) > 1 and all(field.length is None and field.path in routes for field in fields):
-            return _matrix(map(attrgetter(*(routes[field.path] for field in fields)), rows), len(fields))
+            return _matrix(rows, len(fields), attrgetter(*(routes[field.path] for field in fields)))
         blocks = [np.empty((len(rows), 0))]
         for field in fields:
             if field.path in routes or field.path in kind.outer_routes:
                 values = _values(kind, field.path, rows, outers)
-                blocks.append(_matrix(values if field.length else zip(values), field.width))
+                blocks.append(_matrix(list(values if field.length else zip(values)), field.width))
             else:
                 blocks.append(np.full((len(rows), field.width), field.absent, np.float64))
         return blocks[1] if len(blocks) == 2 else np.hstack(blocks)
@@ -120,10 +120,12 @@ def _values(kind: MessageType, path: Path, rows: list[Any], outers: list[Any]) -
     return rows if kind.bare else map(attrgetter(kind.row_routes[path]), rows)
 
 
-def _matrix(rows: Iterable[Iterable[float | None]], width: int) -> Floats:
-    rows = list(rows)
+def _matrix(rows: list[Any], width: int, numbers_of: Callable[[Any], Any] | None = None) -> Floats:
+    def numbers() -> Iterable[Iterable[float | None]]:
+        return map(numbers_of, rows) if numbers_of else rows
+
     try:
-        values = np.frombuffer(bytearray().join(starmap(struct.Struct(f"{width}d").pack, rows)))
+        values = np.frombuffer(bytearray().join(starmap(struct.Struct(f"{width}d").pack, numbers())))
     except struct.error:  # a null, which only this slower way can take
-        values = np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * width)
+        values = np.fromiter(chain.from_iterable(numbers()), np.float64, len(rows) * width)
     return values.reshape(len(rows), width)

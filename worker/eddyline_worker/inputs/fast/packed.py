@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ VALUES_AT_ONCE = 16_384  # so that short-lived floats stay in the processor's ca
 
 
 def read_float32(payloads: Sequence[Any], width: int) -> Part:
-    sizes = np.fromiter((len(payload or b"") for payload in payloads), np.int64, len(payloads))
+    sizes = np.fromiter(map(length_hint, payloads), np.int64, len(payloads))  # 0 for None
     sources = np.flatnonzero(sizes == 4 * width)
     if len(sources) < len(payloads):
         payloads = [payloads[source] for source in sources.tolist()]
@@ -40,8 +41,7 @@ def each_that_works(decode: Callable[[Any], Any], payloads: Sequence[Any]) -> tu
     remaining = map(decode, payloads)
     while len(results) + len(failed) < len(payloads):
         try:
-            for result in remaining:
-                results.append(result)
+            results.extend(remaining)  # it keeps those before a failure
         except MemoryError:
             raise
         except Exception:  # the reference says what is wrong
