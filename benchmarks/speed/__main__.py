@@ -10,6 +10,8 @@ for part, arguments in {
     "decoding": [],
     "files": [],
     "worker": [],
+    "latency": [],
+    "commands": [],
 }.items():
     print(f"\n== {part} ==", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.speed.{part}", *arguments], check=True)
