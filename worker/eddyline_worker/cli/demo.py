@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, Message
 
 from eddyline_worker.cli import demo_stream as stream
 from eddyline_worker.cli.demo_stream import DAY, HOUR
-from eddyline_worker.cli.warm_up import compile_kernels
+from eddyline_worker.cli.warm_up import compile_kernels, second_compiler
 from eddyline_worker.config.input_settings import InputSettings, RegistrySettings
 from eddyline_worker.config.settings import Connection, Demo, ModelPolicy, ModelShape, OutputTopics, Service
 from eddyline_worker.errors import EddylineError
@@ -85,6 +85,8 @@ def _show(topic: str) -> None:
         f"{stream.EXTRA_WAIT:g} minutes more, which moves the mean by {stream.EXTRA_WAIT * share:.2f}."
     )
     print("Starting the worker on an embedded broker (the first run compiles its kernels)...\n", flush=True)
+    with second_compiler():
+        compile_kernels("default")
     log.setLevel("WARNING")
     assignments, events = _run_through_worker(topic, stream.as_messages(orders, 0), times.tolist())
 
@@ -108,7 +110,6 @@ def _run_through_worker(
     runner = Runner(
         admin, admin.prepare(topic, outputs), job, Metrics(job.group, [topic], Health(heartbeat)), heartbeat
     )
-    compile_kernels(job.shape.variant)
     publisher = Publisher(admin.clients, topic, partition=0)
     publisher.send(records, times)
     publisher.flush()

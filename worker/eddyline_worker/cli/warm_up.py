@@ -1,10 +1,20 @@
 """`eddyline warm-up`: fills numba's cache, so that later starts are quick."""
 
-from contextlib import suppress
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from eddyline.monitor import Monitor
+from eddyline.monitor.clock import new_clock, read_clock
+from eddyline.monitor.detect.detectors import ConceptTests
+from eddyline.monitor.detect.fields import FieldTests, Scanned
+from eddyline.monitor.recent import Rows
+from eddyline.monitor.schema import NUMBER
+from eddyline.monitor.settings import Settings
 from eddyline.table import Column, Others, Table, encode_categories
 from eddyline_worker.config.input_settings import InputSettings
 from eddyline_worker.config.settings import ModelPolicy
@@ -35,6 +45,32 @@ def compile_kernels(variant: str) -> None:
     Monitor.from_bytes(monitor.to_bytes()).coverage()
 
 
+def compile_detectors() -> None:
+    """The slowest kernels to compile that do not need the clusterer's."""
+    values, times = np.random.default_rng(0).normal(size=(400, 2)), np.zeros(400)
+    values[::3] += 10
+    scanned = Scanned(values, times, read_clock(new_clock(), times, len(times)))
+    FieldTests.learn(scanned, np.full(2, NUMBER), 2, True, 100)
+    labels = (values[:, 0] > 5).astype(np.int64)
+    rows = Rows(0, values, np.isnan(values), labels, times, values[:, :0])
+    ConceptTests.learn(rows, len(times), Settings(100, len(times), "default", None))
+
+
+@contextmanager
+def second_compiler() -> Iterator[None]:
+    """numba compiles on one core. So another process fills the cache with kernels that are needed later."""
+    if (os.cpu_count() or 1) < 2:
+        yield
+        return
+    command = [sys.executable, "-P", "-c", f"from {__name__} import compile_detectors; compile_detectors()"]
+    # If it fails, this process compiles those kernels too, and reports whatever is wrong.
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as helper:
+        try:
+            yield
+        finally:
+            helper.kill()
+
+
 def compile_labeller() -> None:
     monitor, rows = Monitor(), np.random.default_rng(0).normal(size=(100, 2))
     monitor.update(rows)
@@ -51,10 +87,11 @@ def compile_avro() -> None:
 
 
 def warm_up() -> None:
-    compile_avro()
-    compile_labeller()
-    for variant in ("default", "paper"):
-        compile_kernels(variant)
+    with second_compiler():
+        compile_avro()
+        compile_labeller()
+        for variant in ("default", "paper"):
+            compile_kernels(variant)
     # Wide rows, counters and rows with no features have kernels of their own.
     wide = Monitor(reference_size=500)
     wide.update(np.random.default_rng(0).normal(size=(3000, 70)))

@@ -126,8 +126,8 @@ class ReferenceReader:
     def _numbers(self, record: Record, field: Field, wrong: dict[str, Any]) -> list[float]:
         """A value of the wrong type is NaN, and is added to `wrong`."""
         value = lookup(record, field.path, field.absent)
-        if field.length is None and type(value) is float:
-            return [value]
+        if field.length is None and (value is None or type(value) is float):
+            return [math.nan if value is None else value]
         items = [value] if field.length is None else self._items(value, field)
         if set(map(type, items)) == {float}:
             return items
