@@ -36,13 +36,13 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "arrays": Case("JSON, an id and 16 numbers", lambda: messages.arrays(100_000), 150_000, 750_000),
-    "json": Case("JSON, 20 numbers and a category", lambda: messages.json_records(100_000), 150_000, 650_000),
+    "arrays": Case("JSON, an id and 16 numbers", lambda: messages.arrays(100_000), 150_000, 650_000),
+    "json": Case("JSON, 20 numbers and a category", lambda: messages.json_records(100_000), 150_000, 550_000),
     "avro": Case(
         "The same as Avro, all nullable",
         lambda url: messages.avro_records(100_000, url),
         100_000,
-        450_000,
+        350_000,
         ("avro",),
         needs_registry=True,
     ),
@@ -50,7 +50,7 @@ CASES = {
         "The same as Protobuf",
         lambda url: messages.protobuf_records(100_000, url),
         100_000,
-        500_000,
+        400_000,
         ("protobuf", "protobuf-unread"),
         needs_registry=True,
     ),
@@ -58,7 +58,7 @@ CASES = {
         "Ten rows of 16 in a JSON message",
         lambda: messages.ten_arrays(20_000),
         50_000,
-        200_000,
+        170_000,
         ("json-each-row", "json"),
     ),
     "wide": Case("384-D JSON", lambda: messages.arrays(30_000, 384), 35_000, 110_000),

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 # A backlog is learned in batches of about this long, which spreads the cost of a commit.
 _LEARNING_SECONDS = 0.4
 _LARGEST_FETCH = 50_000  # messages
+# A model's update costs as much as a dozen rows, however few it has. So past this many models both of those
+# limits rise with the fleet, up to this many times.
+_SMALL_FLEET, _MOST_STRETCH = 800, 2.5
 _GROWTH = 4  # the most that a budget changes at one step
 
 
@@ -32,13 +35,16 @@ class Budgets:
         self.batch = Budget(_LEARNING_SECONDS, 1 << 20, 1, 128 << 20)
         self.transaction = Budget(transaction_timeout / 5, 1 << 20, 64 << 10, 128 << 20)
         self._last_batch, self._bytes_per_message = self.batch.bytes, 1000.0
+        self._largest_fetch = _LARGEST_FETCH
 
     @property
     def messages(self) -> int:
         """How many to fetch: a little under what a batch will take, so that few are left over."""
-        return min(1 + int(0.9 * self.batch.bytes / self._bytes_per_message), _LARGEST_FETCH)
+        return min(1 + int(0.9 * self.batch.bytes / self._bytes_per_message), self._largest_fetch)
 
-    def learned(self, size: float, messages: int, seconds: float) -> None:
+    def learned(self, size: float, messages: int, seconds: float, models: int) -> None:
+        stretch = min(max(models / _SMALL_FLEET, 1), _MOST_STRETCH)
+        self.batch.seconds, self._largest_fetch = stretch * _LEARNING_SECONDS, int(stretch * _LARGEST_FETCH)
         self.batch.record(size, seconds)
         self._last_batch, self._bytes_per_message = size, size / messages
 

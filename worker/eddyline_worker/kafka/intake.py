@@ -53,7 +53,8 @@ class Intake:
             else:
                 self._left_over.add(shard.topic)
         if count:
-            self._budgets.learned(used, count, time.monotonic() - began)
+            models = sum(len(shard.models.by_name) for shard in shards)
+            self._budgets.learned(used, count, time.monotonic() - began, models)
         self._last_count = count
         return count
 

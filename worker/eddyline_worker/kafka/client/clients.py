@@ -30,7 +30,7 @@ _CONSUMER_DEFAULTS = {
     # The default, a second, stalls a consumer whose local queue has filled.
     "fetch.queue.backoff.ms": 10,
     # Enough for the next batch to be waiting. Each queued message costs several times its own size.
-    "queued.min.messages": 50_000,
+    "queued.min.messages": 100_000,
     "queued.max.messages.kbytes": 32_768,
     "max.partition.fetch.bytes": 512 << 10,
     "fetch.max.bytes": 16 << 20,
