@@ -10,6 +10,7 @@ from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.clients import Clients, closing_soon, raise_if_permanent, tidy
 
 _SILENT_SECONDS = 30  # longer than any transaction of ours stays open
+_MOST_FETCHED_AHEAD = 50_000  # messages
 
 
 def offset_of(message: Message) -> int:
@@ -32,8 +33,11 @@ def scan(
     unread = {partition: span for partition, span in spans.items() if span}
     if not unread:
         return
+    # The client does not know where the spans end, and would fetch far past a short one.
+    ahead = min(sum(map(len, unread.values())), _MOST_FETCHED_AHEAD)
+    tuning = {"fetch.wait.max.ms": 20, "queued.min.messages": ahead}
     # Starting from OFFSET_BEGINNING instead would cost a new client half a second.
-    with closing_soon(clients.consumer({"fetch.wait.max.ms": 20}, auto_offset_reset="earliest")) as consumer:
+    with closing_soon(clients.consumer(tuning, auto_offset_reset="earliest")) as consumer:
         consumer.assign([TopicPartition(topic, partition, span.start) for partition, span in unread.items()])
         heard_at = time.monotonic()
         while unread:
