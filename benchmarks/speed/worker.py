@@ -31,7 +31,7 @@ class Case(NamedTuple):
     loops: tuple = ("json",)  # see peers.py
     flags: tuple = ()
     keys: int = 0
-    rounds: int = 3  # of each contender in turn; the median counts
+    rounds: int = 2  # of each contender in turn
     needs_registry: bool = False
 
 
@@ -111,7 +111,7 @@ def measure(trial, program, flags, warm_up, stop):
         done = sum(trial.committed().values())
         if done >= warm_up and (not marks or done > marks[-1][0]):
             marks.append((done, processor_seconds(worker), time.monotonic()))
-        time.sleep(0.02)
+        time.sleep(0.03)
     megabytes = peak_megabytes(worker)
     worker.kill()
     count, processor, clock = np.subtract(marks[-1], marks[0])
@@ -131,7 +131,7 @@ def compare(trial, case, registry_url):
     span = min(case.warm_up, LOOP_WARM_UP), min(case.stop, LOOP_STOP)
     contenders = [(EDDYLINE, flags, case.warm_up, case.stop), *((loop(n), (), *span) for n in case.loops)]
     rounds = [[measure(trial, *contender) for contender in contenders] for _ in range(case.rounds)]
-    ours, *loops = map(Speed._make, np.median(rounds, axis=0))
+    ours, *loops = map(Speed._make, np.mean(rounds, axis=0))
     for name, bare in zip(case.loops, loops, strict=True):
         rates = f"{ours.by_processor:,.0f} | {name} | {bare.by_processor:,.0f}"
         ratios = f"{ours.by_processor / bare.by_processor:.2f} | {ours.by_clock / bare.by_clock:.2f}"

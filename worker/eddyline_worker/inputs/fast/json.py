@@ -88,7 +88,8 @@ class JsonReader:
             if kind.step:
                 lists = list(map(attrgetter(kind.rows_route), outers)) if kind.step.path else outers
                 owners = np.arange(len(lists)).repeat(np.fromiter(map(len, lists), np.int64, len(lists)))
-                rows, places, outers = list(chain.from_iterable(lists)), places[owners], pick(outers, owners)
+                rows, places = list(chain.from_iterable(lists)), places[owners]
+                outers = pick(outers, owners) if kind.outer_routes else []
                 size = max(1, min(4 * size, VALUES_AT_ONCE * size // (self._width * len(rows) or 1)))
             for path, cells in columns.items():
                 cells.values.extend(_values(kind, path, rows, outers))
