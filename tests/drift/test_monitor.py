@@ -91,6 +91,12 @@ def test_rounding_wide_rows_shrinks_a_snapshot_and_keeps_a_small_spread():
     assert (stuck.kind, stuck.features[0]["after"]) == ("stuck", X[-1, 9])
 
 
+def test_rounding_is_no_news_among_features_that_move_together():
+    for rng in map(np.random.default_rng, (1, 2)):
+        X = rng.normal(size=(20_000, 5)) @ rng.normal(size=(5, 100)) + 0.05 * rng.normal(size=(20_000, 100))
+        assert not Monitor().update(X[:8000]).events
+
+
 def test_the_widest_rows():
     X = np.random.default_rng(0).normal(size=(200, 4096))
     X[160:] += 1

@@ -204,8 +204,8 @@ class Model:
         """Decide how the next chunk's rows are rounded. Returns whether they are."""
         if is_rounded := self.width > WIDE and self.settings.variant == "default":
             assert self.detectors
-            deviations = self.detectors.concepts.reference.sound_deviations
-            self.recent.steps = choose_steps(deviations, self.recent.latest(RANGE_ROWS).values)
+            spread = self.detectors.concepts.least_spread()
+            self.recent.steps = choose_steps(spread, self.recent.latest(RANGE_ROWS).values)
         return is_rounded
 
     def _fill(self, X: Floats) -> Floats:

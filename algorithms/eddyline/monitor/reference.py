@@ -12,7 +12,6 @@ from eddyline.arrays import Floats, Ints, Mask
 from eddyline.compiled import kernel
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.ellipsoids import LEAST_SPREAD
-from eddyline.icd3.prototypes import FEWEST_ROWS
 from eddyline.icd3.scaling import LARGEST, winsorize
 from eddyline.monitor.imputation import Spare
 from eddyline.storage import MAX_COUNT, Array, require
@@ -76,12 +75,6 @@ class Reference:
     def ignored(self) -> Mask:
         """The features that the concepts leave out, by giving them a huge unit."""
         return self.concepts.unit >= LARGEST
-
-    @property
-    def sound_deviations(self) -> Floats:
-        """Those of the concepts that had enough rows to show them."""
-        deviations: Floats = np.abs(self.deviations[self.counts >= min(FEWEST_ROWS, self.counts.max())])
-        return deviations
 
     @cached_property
     def spare(self) -> Spare:

@@ -1,8 +1,8 @@
 """Rounds the rows that a wide model keeps, so that its snapshots take about a byte for each value.
 
-Each feature has its own step, a power of two that is far below the spread of its tightest concept. So a
-large offset, or clusters that lie far apart, cost no precision. The clusterer, the guards and the history
-tests see each row as it came.
+Each feature has its own step, a power of two that is far below the least spread that a test measures it by.
+So a large offset, clusters that lie far apart and features that move together cost no precision. The
+clusterer, the guards and the history tests see each row as it came.
 """
 
 import numpy as np
@@ -17,9 +17,8 @@ STEPS_PER_DEVIATION = 16
 RANGE_ROWS = 32
 
 
-def choose_steps(deviations: Floats, latest: Floats) -> Floats:
-    """From each concept's deviations and the latest rows. A step of 0 leaves a feature as it is."""
-    spread = deviations.min(axis=0)
+def choose_steps(spread: Floats, latest: Floats) -> Floats:
+    """From each feature's deviation and the latest rows. A step of 0 leaves a feature as it is."""
     if len(latest):
         spread = np.minimum(spread, np.ptp(latest, axis=0) / 2)
     steps = np.ldexp(0.5, np.frexp(spread / STEPS_PER_DEVIATION)[1])

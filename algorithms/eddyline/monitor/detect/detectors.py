@@ -8,6 +8,7 @@ import numpy as np
 from eddyline.arrays import Floats, Ints, Mask
 from eddyline.icd3.concepts import Concepts
 from eddyline.icd3.labels import agreement
+from eddyline.icd3.prototypes import FEWEST_ROWS
 from eddyline.icd3.scaling import LARGEST, NARROW
 from eddyline.monitor.detect import directions, guards
 from eddyline.monitor.detect.alarms import Alarm, Chunk, Detector, Ending, Placement, Source
@@ -72,6 +73,15 @@ class ConceptTests:
         main = self.clusters or self.paper
         assert main
         return main
+
+    def least_spread(self) -> Floats:
+        """The smallest deviation that any of the tests measures each feature by."""
+        reference = self.reference
+        is_sound = reference.counts >= min(FEWEST_ROWS, reference.counts.max())
+        spread: Floats = np.abs(reference.deviations[is_sound]).min(axis=0)
+        if self.directions:
+            spread = np.minimum(spread, self.directions.deviation * reference.concepts.unit)
+        return spread
 
     def place(self, X: Floats) -> Placement:
         return self.main.place(self.reference.concepts, X)

@@ -104,6 +104,12 @@ class DirectionTests:
             float(steps), rows[is_guide], rows[~is_guide], (axes @ turn * np.sqrt(taken)).astype(np.float32)
         )
 
+    @property
+    def deviation(self) -> float:
+        """About what whitening leaves of a feature, in units, or 0 if that is too little to measure."""
+        is_measured = 0 < self.steps_per_unit < MOST_STEPS_PER_UNIT
+        return STEPS_PER_DEVIATION / self.steps_per_unit if is_measured else 0.0
+
     def test(
         self, chunk: Chunk, recent: Recent, scale: Callable[[Floats], Floats], correlation_time: float
     ) -> list[Alarm]:
