@@ -155,17 +155,17 @@ class ReferenceReader:
             raise BadInput("missing", "every field is missing")
         if math.isfinite(sum(features)) and not any(code in features for code in roles.missing_numbers):
             return None
-        named = list(zip(roles.names, features, strict=True))
-        if infinite := [name for name, value in named if math.isinf(value)]:
+        if infinite := list(compress(roles.names, map(math.isinf, features))):
             raise BadInput("not_finite", f"infinite: {listing(infinite, most=3)}")
         gaps = [value != value or value in roles.missing_numbers for value in features]
         missing = [name for name in compress(roles.names, gaps) if name not in wrong]
         rejects = roles.settings.missing == "reject"
         if not wrong and all(compress(gaps, roles.required)):
-            fault = BadInput("missing", f"every feature is missing: {listing(missing, most=3)}")
+            # An exception that a local variable holds would form a cycle with its frame, and be slow to free.
+            detail = f"every feature is missing: {listing(missing, most=3)}"
             if rejects or not self._may_be_renamed(cells):
-                raise fault
-            return fault
+                raise BadInput("missing", detail)
+            return BadInput("missing", detail)
         if missing and rejects:
             raise BadInput("missing", f"missing: {listing(missing, most=3)}")
         for name, value in wrong.items():
