@@ -164,6 +164,13 @@ class Trial:
         for number, worker in list(enumerate(self.workers))[-5:]:
             print(f"--- worker {number} ---\n{worker.log[-6000:]}")
 
+    def start_afresh(self, *settings):
+        """Give the group, and any of the output topics that are named, a new name."""
+        for name in ("group", *settings):
+            setattr(self, name, f"{getattr(self, name)}x")
+            self.environment[f"EDDYLINE_{name.upper()}"] = getattr(self, name)
+        self.kafka.clients.group = self.group
+
     def delete_topics(self):
         names = [name for name in self.kafka.topic_names() if name.startswith(self.topic.split("-")[0])]
         for future in self.admin.delete_topics(names).values():
@@ -252,10 +259,10 @@ class Trial:
 
         worker.wait_until(done, "all input to be committed", seconds)
 
-    def wait_until_learned(self, worker, seconds=120):
+    def wait_until_learned(self, worker, topic=None, seconds=120):
         """With --parallel, the owner learns the rows a little after they have been labelled."""
-        self.wait_until_done(worker, seconds=seconds)
-        snapshots = SnapshotTopic(self.kafka, self.topic)
+        self.wait_until_done(worker, topic, seconds)
+        snapshots = SnapshotTopic(self.kafka, topic or self.topic)
 
         def learned():
             indexes = dict(snapshots.indexes(snapshots.stable_ends(range(snapshots.partitions))))

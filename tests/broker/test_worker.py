@@ -22,6 +22,7 @@ def test_a_fed_file_gives_what_replay_gives_though_the_worker_is_killed_midway(t
     for name, part in {"first": rows[:11_111], "second": rows[11_111:], "whole": rows}.items():
         (tmp_path / f"{name}.csv").write_text(header + "".join(part))
 
+    trial.environment["EDDYLINE_TIME_FIELD"] = "timestamp"
     trial.succeeds("feed", tmp_path / "first.csv")
     doomed = trial.start()
     trial.wait_until_done(doomed)

@@ -1,0 +1,1 @@
+"""`--parallel` beside one worker, on a real broker."""
