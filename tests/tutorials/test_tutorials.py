@@ -82,6 +82,11 @@ def test_a_steady_mix_of_subjects_gives_no_event(definitions):
     assert replayed_events(definitions, "--filter", "subject!=food") == []
 
 
+def test_a_new_subject_that_is_also_a_category_is_one_episode(definitions):
+    [event] = replayed_events(definitions)
+    assert (event["kind"], event["features"][0]["value"]) == ("new_value", "food")
+
+
 def test_1536_dimensions_as_float32(definitions):
     records = [json.loads(line) for line in definitions.read_text().splitlines()]
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(1536, 384))).Q

@@ -41,7 +41,7 @@ def multiple(before: float, after: float, deviation: float) -> str:
     if not NOTABLE_RATIO <= ratio < 1e15:
         return ""
     power = 10.0 ** round(math.log10(ratio))
-    rounded = power if 0.7 < ratio / power < 1.4 else float(f"{ratio:.1g}")
+    rounded = power if 0.85 < ratio / power < 1.2 else float(f"{ratio:.1g}")
     return f", about {rounded:,.0f} times {'larger' if abs(after) > abs(before) else 'smaller'}"
 
 

@@ -9,6 +9,7 @@ from eddyline.monitor.detect import guards, history
 from eddyline.monitor.detect.alarms import Alarm, Source, Test
 from eddyline.monitor.episodes.past import Occurrence
 from eddyline.monitor.events import Event
+from eddyline.monitor.explain import Finding
 from eddyline.storage import MAX_COUNT, Bounds, Count
 
 # A later change in the same field is an incident of its own if it is this many times as large.
@@ -87,6 +88,12 @@ class Episode:
         is_apart = alarm.test == "shift" and field is not None and field not in self.sizes
         settling = SETTLING_CHUNKS * chunk_size if overlaps and self.test not in guards.TESTS else 0
         return not (is_apart and alarm.first_seq >= self.settled_from + settling)
+
+    def has_told(self, finding: Finding) -> bool:
+        """Whether a new group is only the rows of the new value that this episode announced."""
+        values = (f"{one['name']} = {one.get('value')}" for one in self.started.features)
+        is_open = self.started.kind == "new_value" and self.is_published and self.calm_since is None
+        return is_open and finding.kind == "appeared" and finding.segment in values
 
     def forget_concept_alarms(self) -> None:
         """The concepts have been learned anew, so their alarms' keys mean nothing."""

@@ -105,6 +105,9 @@ class Tracker:
         # A fault that comes and goes must be blamed on the same field each time, to be known again.
         blamed[[j for episode in self.open if episode.calm_since is None for j in episode.named[:1]]] = True
         finding = explain(alarm, moment.stream._replace(blamed=blamed))
+        if told := next((episode for episode in self.open if episode.has_told(finding)), None):
+            told.concepts = None  # the features have changed with it
+            return told
         if math.isnan(finding.start):
             finding.start = float(finding.rows.times[0])
         occurrence = Occurrence.of(finding, moment.age)
