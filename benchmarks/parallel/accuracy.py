@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.drift.log_faults import FAULTS
 from benchmarks.harness import new_trial
-from eddyline import streams
+from eddyline import Monitor, streams
 from testkit.planted import CASES, ONSET
 from testkit.telemetry import MONDAY
 
@@ -126,6 +126,16 @@ def planted(broker, rate, seeds):
     compare(f"Planted drifts at {rate:,} rows a second", run_both(broker, many))
 
 
+def agreement_by_order(flights, rng):
+    """The ARI between two models that differ only in the order of rows that have the same time."""
+    rows = flights[(at := rng.integers(len(flights) - 21_000)) : at + 21_000].reset_index(drop=True)
+    times, labels = rows.pop("ts").map(pd.Timestamp.timestamp).to_numpy(), np.empty((2, len(rows)))
+    for own in labels:
+        order = np.lexsort((rng.random(len(rows)), times))
+        own[order] = Monitor(watch=["score", "prediction"]).update(rows.iloc[order], times[order]).clusters
+    return adjusted_rand_score(*labels)
+
+
 def log(broker, path):
     """Each fault spoils the last 1,000 of 21,000 flights. The partition is chosen by the carrier."""
     flights, rng = pd.read_parquet(path).drop(columns="request_id"), np.random.default_rng(0)
@@ -141,3 +151,5 @@ def log(broker, path):
     compare(
         "Faults in a request log", run_both(broker, (stream(name, *fault) for name, fault in FAULTS.items()))
     )
+    ties = np.median([agreement_by_order(flights, rng) for _ in range(9)])
+    print(f"ARI between two lone models, with rows of the same time in another order: median {ties:.3f}")
