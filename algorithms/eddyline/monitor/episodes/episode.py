@@ -91,7 +91,7 @@ class Episode:
 
     def has_told(self, finding: Finding) -> bool:
         """Whether a new group is only the rows of the new value that this episode announced."""
-        values = (f"{one['name']} = {one.get('value')}" for one in self.started.features)
+        values = [f"{one['name']} = {one.get('value')}" for one in self.started.features]
         is_open = self.started.kind == "new_value" and self.is_published and self.calm_since is None
         return is_open and finding.kind == "appeared" and finding.segment in values
 
