@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from eddyline_worker.kafka.reading.merge import NO_MESSAGES, Messages, merge
+from eddyline_worker.kafka.reading.merge import NO_MESSAGES, Merger, Messages
 
 
 def merged(stamps, rng):
@@ -12,14 +12,15 @@ def merged(stamps, rng):
         Messages([(p, i) for i in range(len(s))], np.full(len(s), p), np.arange(len(s)), s)
         for p, s in enumerate(stamps)
     ]
-    waiting, released = [NO_MESSAGES] * len(stamps), []
+    waiting, released, merger = [NO_MESSAGES] * len(stamps), [], Merger()
     while any(piece.items for piece in unread + waiting):
         p, size = rng.integers(len(stamps)), rng.integers(200, 2000)
         waiting[p], unread[p] = (
             Messages.joined([waiting[p], unread[p].cut(0, size)]),
             unread[p].cut(size, None),
         )
-        batch = merge(waiting, [bool(piece.items) for piece in unread])
+        batch = merger.merge(dict(enumerate(waiting)), [bool(piece.items) for piece in unread])
+        merger.passed({p: batch.timestamps[batch.partitions == p] for p in range(len(stamps))})
         waiting = [piece.cut((batch.partitions == p).sum(), None) for p, piece in enumerate(waiting)]
         released += batch.items
     for p, s in enumerate(stamps):
@@ -55,3 +56,12 @@ def test_a_partition_with_a_wrong_clock_keeps_its_share_throughout(skew, seed):
     partitions = np.array([p for p, _ in merged(stamps, rng)]).reshape(-1, 500)
     shares = np.array([(partitions == p).mean(axis=1) for p in range(3)])
     assert np.abs(shares[:, :-1] - 1 / 3).max() < 0.12
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_partition_that_pauses_or_starts_late_is_not_taken_for_a_wrong_clock(seed):
+    rng = np.random.default_rng(seed)
+    steady, bursty, late = 1.7e9 + np.sort(rng.uniform(0, 900, (3, 30_000)))
+    stamps = [steady, bursty[(bursty - 1.7e9) % 60 < 20], late[late > 1.7e9 + 400]]
+    times = np.array([stamps[p][i] for p, i in merged(stamps, rng)])
+    assert np.abs(times - np.sort(times)).max() < 2

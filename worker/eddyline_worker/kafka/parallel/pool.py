@@ -13,7 +13,7 @@ from eddyline import storage
 from eddyline.arrays import Floats
 from eddyline.table import Others
 from eddyline_worker.inputs.batch import Batch, RecordId
-from eddyline_worker.kafka.reading.merge import merge_order
+from eddyline_worker.kafka.reading.merge import Merger
 from eddyline_worker.state.parallel import Position, Sample
 from eddyline_worker.telemetry.logs import log
 
@@ -72,6 +72,7 @@ class Pool:
         self._queues = defaultdict(_Queue, {p: _Queue(*position) for p, position in positions.items()})
         # The rows up to the input's ends at one moment are merged as a whole, like a backlog.
         self._ends: dict[int, int] = {}
+        self._merger = Merger()
 
     @property
     def positions(self) -> dict[int, Position]:
@@ -117,20 +118,21 @@ class Pool:
 
     def take(self, most: int) -> Taken:
         queues, awaited = {p: self._queues[p] for p in self._ends}, self.awaited
-        stamps = [queue.column("timestamps")[: self._due(p)] for p, queue in queues.items()]
-        if not any(map(len, stamps)):
+        stamps = {p: queue.column("timestamps")[: self._due(p)] for p, queue in queues.items()}
+        if not any(map(len, stamps.values())):
             self._ends = self._ends if awaited else {}
             return Taken(0, Batch.empty())
-        counts, order = merge_order(stamps, [partition in awaited for partition in queues])
+        counts, order = self._merger.order(stamps, [partition in awaited for partition in queues])
         shares = [_shares(queue)[:count] for queue, count in zip(queues.values(), counts, strict=True)]
         merged = np.concatenate(shares)[order[:most]]
         # Stop where the share falls by much, or the rows before that would be thinned needlessly.
         level = min((own[0] for own in shares if len(own)), default=1.0)
         size = int(np.argmax(np.append(merged < level / 2, True)))
         owners = np.repeat(np.arange(len(queues)), counts)[order[:size]]
-        parts = zip(queues.values(), np.bincount(owners, minlength=len(queues)).tolist(), strict=True)
-        pieces = [piece for queue, count in parts for piece in queue.take(count)]
-        if not awaited and size == sum(map(len, stamps)):
+        sizes = dict(zip(queues, np.bincount(owners, minlength=len(queues)).tolist(), strict=True))
+        pieces = [piece for partition, count in sizes.items() for piece in queues[partition].take(count)]
+        self._merger.passed({partition: stamps[partition][:count] for partition, count in sizes.items()})
+        if not awaited and size == sum(map(len, stamps.values())):
             self._ends = {}
         if not size:
             return Taken(0, Batch.empty())

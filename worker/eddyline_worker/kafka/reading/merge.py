@@ -60,26 +60,36 @@ class Messages(NamedTuple):
 NO_MESSAGES = Messages.of([])
 
 
-def merge(waiting: Sequence[Messages], more_to_come: Sequence[bool]) -> Messages:
-    """In time order, the waiting messages that no unread message of another partition should precede."""
-    if len(waiting) == 1:
-        return waiting[0]
-    counts, order = merge_order([piece.timestamps for piece in waiting], more_to_come)
-    return Messages.joined([piece.cut(0, count) for piece, count in zip(waiting, counts, strict=True)]).take(
-        order
-    )
+class Merger:
+    """It remembers how far each partition has got, which tells a pause in it from a wrong clock."""
+
+    def __init__(self) -> None:
+        self._reached: dict[int, float] = {}
+
+    def merge(self, waiting: dict[int, Messages], more_to_come: Sequence[bool]) -> Messages:
+        """In time order, the waiting messages that no unread message of another partition should precede."""
+        if len(waiting) == 1:
+            return next(iter(waiting.values()))
+        counts, order = self.order({p: piece.timestamps for p, piece in waiting.items()}, more_to_come)
+        due = [piece.cut(0, count) for piece, count in zip(waiting.values(), counts, strict=True)]
+        return Messages.joined(due).take(order)
+
+    def order(self, timestamps: dict[int, Floats], more_to_come: Sequence[bool]) -> tuple[list[int], Ints]:
+        """How many records of each partition are due, and the order of those when laid end to end."""
+        reached = 1000 * np.array([self._reached.get(partition, np.nan) for partition in timestamps])
+        times = _without_skew([_merge_times(own) for own in timestamps.values()], more_to_come, reached)
+        horizons = [_horizon(t) for t, more in zip(times, more_to_come, strict=True) if more]
+        counts = [int(np.searchsorted(t, min(horizons, default=np.inf), side="right")) for t in times]
+        due = np.concatenate([t[:count] for t, count in zip(times, counts, strict=True)])
+        return counts, np.argsort(due, kind="stable")
+
+    def passed(self, taken: dict[int, Floats]) -> None:
+        """The timestamps that were taken from each partition. One that has yet to start has paused too."""
+        if latest := {partition: float(own[-1]) for partition, own in taken.items() if len(own)}:
+            self._reached = dict.fromkeys(taken, -np.inf) | self._reached | latest
 
 
-def merge_order(timestamps: Sequence[Floats], more_to_come: Sequence[bool]) -> tuple[list[int], Ints]:
-    """How many records of each partition are due, and the order of those when laid end to end."""
-    times = _without_skew([_merge_times(own) for own in timestamps], more_to_come)
-    horizons = [_horizon(t) for t, more in zip(times, more_to_come, strict=True) if more]
-    counts = [int(np.searchsorted(t, min(horizons, default=np.inf), side="right")) for t in times]
-    order = np.argsort(np.concatenate([t[:n] for t, n in zip(times, counts, strict=True)]), kind="stable")
-    return counts, order
-
-
-def _without_skew(times: list[Floats], more_to_come: Sequence[bool]) -> list[Floats]:
+def _without_skew(times: list[Floats], more_to_come: Sequence[bool], reached: Floats) -> list[Floats]:
     """Make busy partitions start together. A quiet one's lead is only the gap between its records."""
     starts = np.array([t[0] if len(t) else np.nan for t in times])
     spans = np.array(
@@ -89,7 +99,9 @@ def _without_skew(times: list[Floats], more_to_come: Sequence[bool]) -> list[Flo
         ]
     )
     leads = starts - np.fmin.reduce(starts)
-    ahead = (np.maximum(spans, _LEAST_SKEW) <= leads) & (leads <= _MOST_SKEW)
+    ahead = (
+        (np.maximum(spans, _LEAST_SKEW) <= leads) & (leads <= _MOST_SKEW) & ~(starts - reached > leads / 2)
+    )
     lags = starts[ahead].max(initial=-np.inf) - starts
     behind = np.maximum(spans, _LEAST_SKEW) <= lags
     return [t + lag if is_behind else t for t, lag, is_behind in zip(times, lags, behind, strict=True)]

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from eddyline.arrays import Ints
 from eddyline_worker.errors import TryLaterError
 from eddyline_worker.kafka.client.clients import Clients, raise_if_permanent, tidy
-from eddyline_worker.kafka.reading.merge import NO_MESSAGES, Messages, merge
+from eddyline_worker.kafka.reading.merge import NO_MESSAGES, Merger, Messages
 from eddyline_worker.telemetry.logs import log_throttled
 
 # How long others wait for a partition that has records but sends none: it may be offline.
@@ -52,8 +52,10 @@ class Reader:
         self.topic = topic
         self._consumer = clients.consumer()
         self._queues: dict[int, _Queue] = {}
+        self._merger = Merger()
 
     def add(self, offsets: dict[int, int]) -> None:
+        self._merger = Merger()
         for partition, offset in offsets.items():
             self._queues[partition] = _Queue(offset)
             self._set_fetching(partition, True)
@@ -85,11 +87,13 @@ class Reader:
     def peek(self, partitions: list[int]) -> Messages:
         """The next messages of the shard that has these partitions. They stay queued until `advance`."""
         more_to_come = [self._has_more(partition) for partition in partitions]
-        return merge([self._queues[partition].waiting for partition in partitions], more_to_come)
+        return self._merger.merge({p: self._queues[p].waiting for p in partitions}, more_to_come)
 
     def advance(self, partitions: list[int], taken: Ints) -> None:
         """Drop the first messages that `peek` gave. `taken` has the partition of each."""
         counts = np.bincount(taken, minlength=max(partitions) + 1)
+        if len(partitions) > 1:
+            self._merger.passed({p: self._queues[p].waiting.timestamps[: counts[p]] for p in partitions})
         room = max(_LEAST_WAITING_BYTES, _WAITING_BYTES / len(self._queues))
         for partition in partitions:
             queue = self._queues[partition]
