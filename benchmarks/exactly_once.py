@@ -19,7 +19,7 @@ from testkit.replicas import Replicas
 from testkit.trial import QUICK_TIMEOUTS
 from testkit.workload import Workload, check
 
-SCOPES = ("topic", "partition", "key")
+SCOPES = ("topic", "partition", "key", "parallel")
 MENU = [
     *(("kill_at", step) for step in STEPS),
     *(("freeze_at", step) for step in ("before-begin", "before-offsets", "after-offsets")),
@@ -32,7 +32,7 @@ FAILOVERS = (0, 15) * 6
 
 
 class SharedBroker:
-    """Dies once all three groups ask, since a worker that is just starting would rightly give up."""
+    """Dies once all the groups ask, since a worker that is just starting would rightly give up."""
 
     def __init__(self, broker):
         self.address, self._broker = broker.address, broker
@@ -52,11 +52,14 @@ class SharedBroker:
 def run_scope(broker, scope, faults, records, outages, seed):
     rng = random.Random(f"{seed}{scope}")
     plan = [fault for _ in range(faults) for fault in rng.sample(MENU, len(MENU))][:faults]
+    if scope == "parallel":
+        plan[::4] = [("kill_owner",)] * len(plan[::4])
     for number, seconds in enumerate(outages):
         plan.insert((2 * number + 1) * faults // (2 * len(outages)) + number, ("kill_broker", seconds))
 
     with new_trial(broker, timeouts=QUICK_TIMEOUTS) as trial:
-        workload = Workload(trial, records, partitions=3, keys=4, drift_every=200_000, seed=seed)
+        trial.environment["SMALL_BUDGET"] = "yes"
+        workload = Workload(trial, records, partitions=4, keys=4, drift_every=40_000, seed=seed)
         chaos = Chaos(trial, scope, rng.random(), broker)
         for number, fault in enumerate(plan, 1):
             # Each fault gets its share of the records at full speed, and a trickle until it is over.
@@ -68,7 +71,7 @@ def run_scope(broker, scope, faults, records, outages, seed):
                 stop_feeding()
             print(f"  {scope} {number}/{len(plan)}: {chaos.inflicted[-1]}", flush=True)
         workload.send()
-        trial.wait_until_done(chaos.worker)
+        (trial.wait_until_learned if scope == "parallel" else trial.wait_until_done)(chaos.worker)
         chaos.worker.stop()
         return chaos.inflicted, workload.sent, *check(workload)
 
@@ -84,8 +87,8 @@ def failover(options):
 
 
 def run_scopes(broker, faults, records, outages, seed):
-    shared, share = SharedBroker(broker), (-(-faults // 3), -(-records // 3))
-    with ThreadPoolExecutor(3) as pool:
+    shared, share = SharedBroker(broker), [-(-total // len(SCOPES)) for total in (faults, records)]
+    with ThreadPoolExecutor(len(SCOPES)) as pool:
         runs = [pool.submit(run_scope, shared, scope, *share, outages, seed) for scope in SCOPES]
         for run in runs:
             run.add_done_callback(shared.give_up_on)

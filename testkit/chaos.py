@@ -83,9 +83,12 @@ class Chaos:
         if (
             self.peer
         ):  # only the owner reaches every step, so the faulty worker must be the first in the group
+            self.peer.wait_for_log("joining")
             self.peer.stop()
         faulty = self.start(FAULT=f"{signal_name}:{step}:{nth}")
         if self.peer:
-            wait_for(lambda: "reading" in faulty.log or "fault:" in faulty.log, "the faulty worker to start")
+            # Once it has a peer it may lose the model, and then it would write no snapshot.
+            sign = "fault:" if step == "mid-snapshot" else "reading"
+            wait_for(lambda: sign in faulty.log or "fault:" in faulty.log, "the faulty worker to start")
             self.peer = self.start()
         return faulty

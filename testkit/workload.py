@@ -28,7 +28,9 @@ class Workload:
         rng = np.random.default_rng(seed)
         modes = rng.choice(3, rows, p=[0.6, 0.3, 0.1])
         self.X = rng.normal(size=(rows, 4)) + 10 * np.eye(4)[modes]
-        self.X[:, 3] += 5 * (modes == 2) * (np.arange(rows) // drift_every % 2)
+        # Each drift is in another feature or cluster, since one that keeps coming back is a single episode.
+        drift, is_on = np.divmod(np.arange(rows) // drift_every, 2)
+        self.X[np.arange(rows), (3 + drift) % 4] += 5 * is_on * (modes == (2 + drift // 4) % 3)
         self.X = self.X.round(4)
         self.trial, self.partitions, self.keys, self.sent = trial, partitions, keys * partitions, 0
         self.producer = trial.create(partitions).producer(compression_type="lz4", message_timeout_ms=0)

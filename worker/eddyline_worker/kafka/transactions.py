@@ -10,6 +10,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
@@ -195,8 +196,9 @@ def _discard(producer: Producer) -> None:
     """Destroying a producer that has undelivered messages can block, so another thread lets go of it last."""
 
     def let_go(producer: Producer) -> None:
-        producer.purge()
-        time.sleep(2)
-        producer.poll(0)
+        with suppress(KafkaException):  # a producer that has been fenced says so again
+            producer.purge()
+            time.sleep(2)
+            producer.poll(0)
 
     threading.Thread(target=let_go, args=(producer,), name="discard", daemon=True).start()
