@@ -9,25 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from eddyline.arrays import Floats, Ints, Singles
-from eddyline.cae.default.borders import (
-    COLUMNS,
-    CUT,
-    SADDLE,
-    Groups,
-    add_border,
-    add_edge,
-    mean_squared_distance,
-)
-from eddyline.cae.default.density import Kernels, fit_kernels, sum_midway
+from eddyline.cae.default.borders import BORDER, Groups, add_border, measure_edge, start_border
 from eddyline.cae.default.gaps import HYSTERESIS, GapCriteria, is_gap
+from eddyline.cae.default.profiles import Profiles, fit_kernels
 from eddyline.cae.default.search import index_of, rank
 from eddyline.cae.default.state import MAX_EDGES
 from eddyline.compiled import Records, kernel, step
 
 # On a mature stream an edge within a cluster gets this many times more weight, to keep borders steady.
 SAME_CLUSTER_BONUS = 8.0
-# An edge that is lighter than this is left from before its nodes moved, and says nothing about density.
-STALE_WEIGHT = 0.002
 
 
 class Links(NamedTuple):
@@ -90,65 +80,49 @@ def _join_nodes(nodes: Records, squared_distances: Singles, criteria: GapCriteri
     """Each node's group, and each group's mass."""
     n = len(nodes)
     of, next_node, clusters = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
-    mass, total_cut, extent, projections = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
-    inverse_mass, best = np.empty(n, np.float32), np.empty(n, np.float32)
-    kernels = fit_kernels(nodes, squared_distances, criteria.min_radius)
-    peak, peak_share = np.empty(n), np.empty(n)
+    mass, inverse_mass, best = np.empty(n), np.empty(n, np.float32), np.empty(n, np.float32)
     for k in range(n):
-        peak[k] = sum_midway(kernels, kernels.heights, squared_distances, k, k)
-        peak_share[k] = sum_midway(kernels, kernels.masses, squared_distances, k, k)
         of[k], next_node[k], clusters[k] = k, -1, dominant_cluster(nodes, k)
         mass[k], inverse_mass[k] = nodes[k].mass, 1 / nodes[k].mass
-    border_of, borders = np.zeros((n, n), np.uint16), np.empty((n * MAX_EDGES + 1, COLUMNS))
-    borders[0] = 0
-    to_node = squared_distances.copy()
-    groups = Groups(
-        nodes,
-        of,
-        next_node,
-        mass,
-        total_cut,
-        extent,
-        peak,
-        peak_share,
-        to_node,
-        border_of,
-        borders,
-        projections,
-    )
+    border_of, borders = np.zeros((n, n), np.uint16), np.empty(n * MAX_EDGES + 1, BORDER)
+    groups = Groups(nodes, squared_distances, of, next_node, mass, border_of, borders)
+    edges = borders[1 : add_up_edges(groups) + 1]
     links = Links(np.zeros((n, n), np.float32), inverse_mass, np.empty(n, np.int64), best)
-    add_up_edges(groups, kernels, links.between, clusters, SAME_CLUSTER_BONUS * criteria.maturity)
-    join_all(groups, links, criteria)
+    link_nodes(edges, links.between, clusters, SAME_CLUSTER_BONUS * criteria.maturity)
+    join_all(groups, links, fit_kernels(nodes, edges, criteria.min_radius), criteria)
     return of, mass
 
 
 @step
-def add_up_edges(groups: Groups, kernels: Kernels, between: Singles, clusters: Ints, bonus: float) -> None:
-    """Fill in the borders and links, while each node is still a group of its own."""
-    nodes, count = groups.nodes, 0
+def add_up_edges(groups: Groups) -> int:
+    """Make a border of each pair of nodes that either has an edge to the other, and return their count."""
+    nodes, border_of, count = groups.nodes, groups.border_of, 0
     for k in range(len(nodes)):
         for e in range(MAX_EDGES):
             other, rows = nodes[k].neighbours[e], nodes[k].edge_weights[e] * nodes[k].mass
             if other == k or rows == 0:
                 continue
-            if not groups.border_of[k, other]:
+            if not border_of[k, other]:
                 count += 1
-                groups.border_of[k, other] = groups.border_of[other, k] = count
-                for column in range(COLUMNS):
-                    groups.borders[count, column] = 0
-            border = groups.borders[groups.border_of[k, other]]
-            if not border[SADDLE] and nodes[k].edge_weights[e] > STALE_WEIGHT:
-                midway = sum_midway(kernels, kernels.heights, groups.to_node, k, int(np.int64(other)))
-                border[SADDLE] = min(midway, groups.peak[k], groups.peak[other])
-            add_edge(border, nodes[k], nodes[other], rows, groups.to_node[k, other] + 1e-20)
-            between[k, other] += rows * (1 + bonus * (clusters[k] == clusters[other]))
-            between[other, k] = between[k, other]
-            groups.total_cut[k] += rows
-            groups.total_cut[other] += rows
+                border_of[k, other] = border_of[other, k] = count
+                start_border(groups.borders[count], count, k, other)
+            groups.borders[border_of[k, other]].rows += rows
+    for index in range(1, count + 1):
+        measure_edge(groups, groups.borders[index])
+    return count
 
 
 @step
-def join_all(groups: Groups, links: Links, criteria: GapCriteria) -> None:
+def link_nodes(edges: Records, between: Singles, clusters: Ints, bonus: float) -> None:
+    """A link is an edge's weight over its squared length, so that one which spans a gap comes late."""
+    for e in range(len(edges)):
+        one, other = edges[e].one, edges[e].other
+        weight = edges[e].flux ** 2 / edges[e].cut * (1 + bonus * (clusters[one] == clusters[other]))
+        between[one, other] = between[other, one] = weight
+
+
+@step
+def join_all(groups: Groups, links: Links, profiles: Profiles, criteria: GapCriteria) -> None:
     """Join groups until only gaps are left."""
     for k in range(len(groups.of)):
         choose_partner(links, k)
@@ -157,11 +131,10 @@ def join_all(groups: Groups, links: Links, criteria: GapCriteria) -> None:
         b = links.partner[a]
         if a == b or not links.between[a, b] > 0:
             return
-        apart = mean_squared_distance(groups, a, b)
-        if is_gap(groups, a, b, apart, criteria):
+        if is_gap(groups, profiles, a, b, criteria):
             links.between[a, b] = links.between[b, a] = -links.between[a, b]
         else:
-            join_groups(groups, a, b, apart)
+            join_groups(groups, profiles, a, b)
             join_borders(groups, links, a, b)
         choose_partner(links, a)
         choose_partner(links, b)
@@ -184,17 +157,10 @@ def choose_partner(links: Links, a: int) -> None:
 
 
 @step
-def join_groups(groups: Groups, a: int, b: int, apart: float) -> None:
+def join_groups(groups: Groups, profiles: Profiles, a: int, b: int) -> None:
     """Merge group b into group a."""
     groups.mass[a] += groups.mass[b]
-    groups.total_cut[a] += groups.total_cut[b] - 2 * groups.borders[groups.border_of[a, b], CUT]
-    if groups.peak[b] > groups.peak[a]:
-        groups.peak[a], groups.peak_share[a] = groups.peak[b], groups.peak_share[b]
-    share, extent = groups.mass[b] / groups.mass[a], groups.extent
-    extent[a] = (1 - share) ** 2 * extent[a] + 2 * share * (1 - share) * apart + share**2 * extent[b]
-    kept, added = groups.to_node[a], groups.to_node[b]
-    for k in range(len(kept)):
-        kept[k] += np.float32(share) * (added[k] - kept[k])
+    profiles.ceilings[a] += profiles.ceilings[b]
     last = k = b
     while k >= 0:
         groups.of[k], last, k = a, k, groups.next_node[k]
@@ -211,9 +177,9 @@ def join_borders(groups: Groups, links: Links, a: int, b: int) -> None:
         kept, added = border_of[a, k], border_of[b, k]
         if not kept | added:
             continue
-        # Row 0 is all zeros, so a missing border adds nothing.
         kept, added = max(kept, added), min(kept, added)
-        add_border(groups.borders[kept], groups.borders[added])
+        if added:
+            add_border(groups.borders, kept, added)
         border_of[a, k] = border_of[k, a] = kept
         between[a, k] = between[k, a] = abs(between[a, k]) + abs(between[b, k])
         between[b, k] = between[k, b] = border_of[b, k] = border_of[k, b] = 0

@@ -48,8 +48,9 @@ FREE_REPEATS = 64
 MIN_CLUSTER_ROWS = 25
 MIN_CLUSTER_SHARE = 1 / 1600
 
-# Fitted: sampling alone shifts a young stream by about 0.2, and a new class by more than this.
-MAX_STEADY_SHIFT = 0.35
+# Nodes move, divide and merge, so their masses and edges have this relative error however many rows there are.
+# Fitted: background noise, and one Gaussian on a line.
+MASS_ERROR = 0.07
 
 # A merged id never comes back, so on a long stream one odd review must not be enough to change ids.
 SETTLED_PATIENCE = Patience(split=3, merge=3)
@@ -142,23 +143,17 @@ class Network:
         by_chance = float((mass**2).sum() / mass.sum() ** 2)
         return min((1.01 - float(self._graph.totals["repeat_rate"][0])) / (1.01 - by_chance), 1.0)
 
-    def _shift(self) -> float:
-        """The total variation distance between the rows since the last review and all the rows."""
-        mass = self.nodes["mass"]
-        new = np.maximum(mass - self.nodes["reviewed_mass"], 0)
-        return float(np.abs(new / (new.sum() + 1e-9) - mass / mass.sum()).sum()) / 2
-
     def _gap_criteria(self, seq: int, distinct_share: float) -> GapCriteria:
         total, independence = float(self.nodes["mass"].sum()), self._independence()
         least_rows = min(MIN_CLUSTER_ROWS / independence**2, total / 12)
+        row_worth = distinct_share * independence**2
         return GapCriteria(
-            total_mass=total,
             min_mass=max(least_rows, MIN_CLUSTER_SHARE * min(total, HORIZON)),
             maturity=seq**2 / (seq**2 + SETTLING_ROWS**2),
             independence=independence,
-            row_worth=distinct_share * independence**2,
+            row_worth=row_worth,
+            dispersion=1 / row_worth + MASS_ERROR**2 * total / len(self.nodes),
             min_radius=float(self._graph.totals["min_radius"][0]),
-            is_steady=seq < REVIEW_INTERVAL or self._shift() < MAX_STEADY_SHIFT,
         )
 
     def _learn_first_rows(self, seq: int) -> None:
