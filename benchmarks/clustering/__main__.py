@@ -15,6 +15,7 @@ TABLES = {
     "others": lambda options: finite.others(options.folder),
     "peers": lambda options: finite.peers(options.folder),
     "shapes": lambda options: shapes.table(options.folder / "shapes"),
+    "families": lambda options: shapes.families(),
     "noise": lambda options: endless.noise(options.folder, options.picture),
     "cost": lambda options: endless.cost(),
     "ids": lambda options: endless.ids(options.folder),

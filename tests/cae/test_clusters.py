@@ -45,7 +45,13 @@ def test_a_few_repeated_rows_are_a_cluster_each():
 
 def test_modes_that_overlap_are_parted_at_the_dip():
     X, y = grid(8000, 4, 4, apart=4.5)
-    assert ari(learned(X), X, y) >= 0.6
+    assert ari(learned(X), X, y) >= 0.85
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shallow_dip_parts_two_modes_and_none_does_not(seed):
+    assert learned(grid(8000, 2, 1, apart=4, seed=seed)[0]).n_clusters == 2
+    assert learned(grid(8000, 2, 1, apart=2, seed=seed)[0]).n_clusters == 1
 
 
 @pytest.mark.parametrize("n", [2000, 50_000])

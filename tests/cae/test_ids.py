@@ -19,6 +19,10 @@ def test_a_settled_stream_keeps_its_ids_and_its_revision():
     assert clusterer.revision == revision
 
 
+def test_a_noisy_stream_mints_few_ids_while_it_settles():
+    assert learned(shapes(50_000)[0]).predict(shapes(5000, seed=99)[0]).max() < 15
+
+
 def test_earlier_clusters_keep_their_ids_as_others_arrive():
     X, y = blobs(50_000, 8)
     clusterer, ids = learned(X[y == 0]), []
@@ -55,7 +59,8 @@ def test_clusters_that_run_together_merge_into_the_larger_and_a_newcomer_is_born
     large, small = (usual_id(clusterer, X[y == label]) for label in (0, 1))
     way = X[y == 1].mean(axis=0) - X[y == 0].mean(axis=0)
     X += np.outer(np.random.default_rng(1).random(len(X)) - y, way)
-    clusterer.learn(X)
+    # The old peaks have to fade first, which is slow for one that has lost most of its rows.
+    clusterer.learn(np.vstack([X, X]))
     assert clusterer.lineage[-1][1:] == ("merged", small, large)
     assert clusterer.current_id(small) == large
     X[::20] += 30

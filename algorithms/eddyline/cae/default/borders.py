@@ -1,4 +1,4 @@
-"""Groups of nodes, and the borders between them, which are made of the edges that cross from one to another."""
+"""Groups of nodes, and the borders between them, which are made of the edges that cross them."""
 
 import math
 from typing import NamedTuple

@@ -38,7 +38,7 @@ STRETCH_POWER = 1.75
 
 # How far a mature stream favours the clusters that it has. Without it, ids come and go.
 HYSTERESIS = 0.3
-# A quiet cluster's nodes decay and merge unevenly, which makes dips that its rows lack. Its limit is this share.
+# A quiet cluster's nodes decay and merge unevenly, which makes false dips. It gets this share of the limit.
 QUIET_SHARE = 0.5
 # A border whose edges are shorter than this many least radii is no gap: the values of a count.
 MIN_LENGTH = 1.5
@@ -65,20 +65,28 @@ def is_gap(groups: Groups, profiles: Profiles, a: int, b: int, criteria: GapCrit
     is_light = min(groups.mass[a], groups.mass[b]) < criteria.min_mass * (1 - bias) ** 2
     if is_light or length < MIN_LENGTH * criteria.min_radius:
         return False
-    limit = (LIMIT + LIMIT_PER_BLUR * (blur - PLANE_BLUR)) * caution(groups.nodes[a], groups.nodes[b], bias, criteria)
-    # An edge counts about half of the rows along its length, so twice the flux is a density. The profiles give a
-    # second estimate, which gets more weight as the edges get more blurred.
+    limit = LIMIT + LIMIT_PER_BLUR * (blur - PLANE_BLUR)
+    limit *= caution(groups.nodes[a], groups.nodes[b], bias, criteria)
+    # An edge counts about half of the rows along its length, so twice the flux is a density. The profiles
+    # give a second estimate, which gets more weight as the edges get more blurred.
     from_edges = (1 - blur) * 2 * border.flux
     if criteria.row_worth < 1:
         width = (groups.mass[a] + groups.mass[b]) / (profiles.ceilings[a] + profiles.ceilings[b])
-        from_edges *= min(length / (USUAL_LENGTH * width), MAX_STRETCH) ** (STRETCH_POWER * (1 - criteria.row_worth))
+        from_edges *= min(length / (USUAL_LENGTH * width), MAX_STRETCH) ** (
+            STRETCH_POWER * (1 - criteria.row_worth)
+        )
     # Most borders fail even against the highest peaks that their groups could have, and need no profiles.
     if from_edges >= limit**2 * max(profiles.ceilings[a], profiles.ceilings[b]):
         return False
-    (from_a, peak_a), (from_b, peak_b) = profile(groups, profiles, a, index), profile(groups, profiles, b, index)
+    (from_a, peak_a), (from_b, peak_b) = (
+        profile(groups, profiles, a, index),
+        profile(groups, profiles, b, index),
+    )
     contrast = min(max(peak_a / peak_b, peak_b / peak_a), MAX_CONTRAST)
-    peak = min(peak_a, peak_b) * contrast ** HIGHER_PEAK_WEIGHT
-    error = MARGIN * (PLANE_BLUR / max(blur, MIN_BLUR)) ** MARGIN_POWER * math.sqrt(criteria.dispersion / length)
+    peak = min(peak_a, peak_b) * contrast**HIGHER_PEAK_WEIGHT
+    error = (
+        MARGIN * (PLANE_BLUR / max(blur, MIN_BLUR)) ** MARGIN_POWER * math.sqrt(criteria.dispersion / length)
+    )
     return bool(math.sqrt(from_edges + blur * (from_a + from_b)) + error < limit * math.sqrt(peak))
 
 
@@ -88,4 +96,5 @@ def caution(one: Record, other: Record, bias: float, criteria: GapCriteria) -> f
     is_quiet = one.rows_to_skip > 0 and other.rows_to_skip > 0 and one.cluster == other.cluster
     # Hysteresis comes late, since a shallow dip takes many rows to show, and never keeps a false gap open.
     hysteresis = 1 + min(bias, 0.0) * criteria.maturity**3
+    # The root of independence suits a ratio of densities, and the limit is on the root of that. Fitted.
     return hysteresis * math.sqrt(math.sqrt(criteria.independence)) * (QUIET_SHARE if is_quiet else 1.0)

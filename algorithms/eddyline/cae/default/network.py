@@ -48,8 +48,8 @@ FREE_REPEATS = 64
 MIN_CLUSTER_ROWS = 25
 MIN_CLUSTER_SHARE = 1 / 1600
 
-# Nodes move, divide and merge, so their masses and edges have this relative error however many rows there are.
-# Fitted: background noise, and one Gaussian on a line.
+# Nodes move, divide and merge, so their masses and edges have this relative error at any count of rows.
+# Fitted: two moons of 5,000 rows.
 MASS_ERROR = 0.07
 
 # A merged id never comes back, so on a long stream one odd review must not be enough to change ids.

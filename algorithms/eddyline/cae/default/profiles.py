@@ -1,7 +1,7 @@
 """A group's profile: the density of its rows by their distance from one of its borders.
 
-The rows are not kept, so each node stands for its own with a biweight kernel. Distance from the border, unlike a
-projection on a line, follows a cluster that bends.
+The rows are not kept, so each node stands for its own with a biweight kernel. Distance from the border,
+unlike a projection on a line, follows a cluster that bends.
 """
 
 import math
@@ -62,7 +62,11 @@ def profile(groups: Groups, profiles: Profiles, group: int, border: int) -> tupl
         densities[point] = 0
     k, on_border, peak = group, 0.0, 1e-9
     while k >= 0:
-        distance, height, inverse_width = profiles.distances[k], profiles.heights[k], profiles.inverse_widths[k]
+        distance, height, inverse_width = (
+            profiles.distances[k],
+            profiles.heights[k],
+            profiles.inverse_widths[k],
+        )
         on_border += height * biweight(distance * inverse_width)
         for point in range(len(densities)):
             densities[point] += height * biweight((nearest + point * stride - distance) * inverse_width)
@@ -79,7 +83,7 @@ def biweight(offset: float) -> float:
 
 @step
 def measure_distances(groups: Groups, distances: Floats, group: int, border: int) -> tuple[float, float]:
-    """Write each node's distance from the nearest edge of the border, and return their least and their mean."""
+    """Write each node's distance from the border's nearest edge, and return their least and their mean."""
     k = group
     while k >= 0:
         distances[k], k = math.inf, groups.next_node[k]
