@@ -69,25 +69,26 @@ def is_gap(groups: Groups, profiles: Profiles, a: int, b: int, criteria: GapCrit
     limit *= caution(groups.nodes[a], groups.nodes[b], bias, criteria)
     # An edge counts about half of the rows along its length, so twice the flux is a density. The profiles
     # give a second estimate, which gets more weight as the edges get more blurred.
-    from_edges = (1 - blur) * 2 * border.flux
-    if criteria.row_worth < 1:
-        width = (groups.mass[a] + groups.mass[b]) / (profiles.ceilings[a] + profiles.ceilings[b])
-        from_edges *= min(length / (USUAL_LENGTH * width), MAX_STRETCH) ** (
-            STRETCH_POWER * (1 - criteria.row_worth)
-        )
+    from_edges = (1 - blur) * 2 * border.flux * stretch(groups, profiles, a, b, length, criteria.row_worth)
     # Most borders fail even against the highest peaks that their groups could have, and need no profiles.
     if from_edges >= limit**2 * max(profiles.ceilings[a], profiles.ceilings[b]):
         return False
-    (from_a, peak_a), (from_b, peak_b) = (
-        profile(groups, profiles, a, index),
-        profile(groups, profiles, b, index),
-    )
+    from_a, peak_a = profile(groups, profiles, a, index)
+    from_b, peak_b = profile(groups, profiles, b, index)
     contrast = min(max(peak_a / peak_b, peak_b / peak_a), MAX_CONTRAST)
     peak = min(peak_a, peak_b) * contrast**HIGHER_PEAK_WEIGHT
-    error = (
-        MARGIN * (PLANE_BLUR / max(blur, MIN_BLUR)) ** MARGIN_POWER * math.sqrt(criteria.dispersion / length)
-    )
+    margin = MARGIN * (PLANE_BLUR / max(blur, MIN_BLUR)) ** MARGIN_POWER
+    error = margin * math.sqrt(criteria.dispersion / length)
     return bool(math.sqrt(from_edges + blur * (from_a + from_b)) + error < limit * math.sqrt(peak))
+
+
+@step
+def stretch(groups: Groups, profiles: Profiles, a: int, b: int, length: float, row_worth: float) -> float:
+    """The factor on a border's density when rows repeat. `length` is that of its edges."""
+    if row_worth >= 1:
+        return 1.0
+    width = (groups.mass[a] + groups.mass[b]) / (profiles.ceilings[a] + profiles.ceilings[b])
+    return float(min(length / (USUAL_LENGTH * width), MAX_STRETCH) ** (STRETCH_POWER * (1 - row_worth)))
 
 
 @step
