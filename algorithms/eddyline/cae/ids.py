@@ -90,6 +90,17 @@ def _match_ids(groups: Ints, ids: Ints, weights: Floats) -> tuple[dict[int, int]
     )
 
 
+@kernel
+def _is_new(groups: Ints, group: int, mass: Floats, reviewed_mass: Floats) -> bool:
+    """A group is new, not a piece of an old one, if it is growing twice as fast as the whole stream."""
+    now = before = total_now = total_before = 0.0
+    for k in range(len(groups)):
+        total_now, total_before = total_now + mass[k], total_before + reviewed_mass[k]
+        if groups[k] == group:
+            now, before = now + mass[k], before + reviewed_mass[k]
+    return 1 - before / now > 2 * max(1 - total_before / total_now, 1 / 24)
+
+
 class ClusterIds:
     """Hands out ids, never the same one twice."""
 
@@ -113,11 +124,13 @@ class ClusterIds:
         """Give each node the id of its group. `groups` counts from 0, and `ids` are the nodes' ids so far."""
         # Rows since the last review hardly count, so that a burst of them cannot take an old cluster's id.
         group_ids, merges, parents = _match_ids(groups, ids, reviewed_mass + 1e-9 * mass)
-        # A group is new, not a piece of an old one, if it is growing twice as fast as the whole stream.
-        growth = 1 - np.bincount(groups, reviewed_mass) / np.bincount(groups, mass)
-        is_new = growth > 2 * max(1 - reviewed_mass.sum() / mass.sum(), 1 / 24)
-        unmatched = [group for group in range(len(growth)) if group not in group_ids]
-        splits = {group: parents[group] for group in unmatched if group in parents and not is_new[group]}
+        n_groups = int(groups.max()) + 1
+        unmatched = [group for group in range(n_groups) if group not in group_ids]
+        splits = {
+            group: parents[group]
+            for group in unmatched
+            if group in parents and not _is_new(groups, group, mass, reviewed_mass)
+        }
         counts = {
             cluster: self.pending.get(cluster, 0) + 1 for cluster in sorted({*merges, *splits.values()})
         }
@@ -137,10 +150,10 @@ class ClusterIds:
             parent = splits.get(group)
             group_ids[group] = parent if parent in self.pending else self._mint(seq, parent)
 
-        node_ids = np.array([group_ids[group] for group in range(len(growth))])[groups]
+        node_ids = np.array([group_ids[group] for group in range(n_groups)])[groups]
         for cluster in self.pending:
             node_ids[(ids == cluster) & (node_ids < first_new)] = cluster
-        self.live = sorted(set(node_ids.tolist()))
+        self.live = sorted(set(node_ids.tolist() if self.pending else group_ids.values()))
         return node_ids
 
     def current_id(self, cluster: int) -> int:

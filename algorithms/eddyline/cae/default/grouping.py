@@ -34,7 +34,7 @@ def group(nodes: Records, squared_distances: Singles, criteria: GapCriteria) -> 
     groups, masses = _join_nodes(nodes, squared_distances, criteria)
     sizes = masses[groups]
     if sizes.min() >= criteria.min_mass * (1 + HYSTERESIS) ** 2:
-        return renumber(groups)
+        return _number_groups(groups)
     # A group that is still too light has no edges out. Each of its nodes joins the nearest heavy group.
     clusters = renumber(nodes["cluster"])
     has_own_id = (sizes > np.bincount(clusters, nodes["mass"])[clusters] / 2) & (nodes["cluster"] >= 0)
@@ -42,7 +42,20 @@ def group(nodes: Records, squared_distances: Singles, criteria: GapCriteria) -> 
     too_light = sizes < np.minimum(criteria.min_mass * (1 - bias) ** 2, sizes.max())
     if too_light.any():
         groups[too_light] = groups[~too_light][squared_distances[too_light][:, ~too_light].argmin(axis=1)]
-    return renumber(groups)
+    return _number_groups(groups)
+
+
+@kernel
+def _number_groups(groups: Ints) -> Ints:
+    """A quicker `renumber`, for labels that are indices of nodes."""
+    numbers, numbered, count = np.zeros(len(groups), np.int64), np.empty(len(groups), np.int64), 0
+    for k in range(len(groups)):
+        numbers[groups[k]] = 1
+    for k in range(len(groups)):
+        numbers[k], count = count, count + numbers[k]
+    for k in range(len(groups)):
+        numbered[k] = numbers[groups[k]]
+    return numbered
 
 
 def renumber(labels: Ints) -> Ints:

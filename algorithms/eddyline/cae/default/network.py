@@ -26,7 +26,7 @@ from eddyline.cae.default.state import (
 )
 from eddyline.cae.ids import AT_ONCE, Patience
 from eddyline.cae.schedule import FIRST_REVIEW, QUIET_SECONDS, REVIEW_INTERVAL, SETTLING_ROWS
-from eddyline.compiled import Records
+from eddyline.compiled import Records, kernel
 
 # The share of its mass that a node loses at a review. It balances the rows that arrive between two.
 DECAY = REVIEW_INTERVAL / HORIZON
@@ -57,6 +57,15 @@ SETTLED_PATIENCE = Patience(split=3, merge=3)
 # A slow stream fills and empties its gaps as it wanders, so it needs more. Fitted to servers' telemetry.
 SLOW_PATIENCE = Patience(split=3, merge=10)
 SLOW_INDEPENDENCE = 0.95
+
+
+@kernel
+def _chance_of_repeat(nodes: Records) -> float:
+    """The chance that two independent rows have the same winner."""
+    total = squares = 0.0
+    for k in range(len(nodes)):
+        total, squares = total + nodes[k].mass, squares + nodes[k].mass ** 2
+    return squares / total**2
 
 
 class Network:
@@ -139,8 +148,7 @@ class Network:
 
     def _independence(self) -> float:
         """Below 1 for a slow sensor, which stays with one node for many rows."""
-        mass = self.nodes["mass"]
-        by_chance = float((mass**2).sum() / mass.sum() ** 2)
+        by_chance = _chance_of_repeat(self.nodes)
         return min((1.01 - float(self._graph.totals["repeat_rate"][0])) / (1.01 - by_chance), 1.0)
 
     def _gap_criteria(self, seq: int, distinct_share: float) -> GapCriteria:
