@@ -1,5 +1,7 @@
 """What the default variant finds."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits, make_moons
@@ -108,8 +110,7 @@ def test_noise_never_bridges_the_clusters_and_the_network_stays_bounded():
     assert clusterer.n_nodes == USUAL_NODES
 
 
-@pytest.mark.parametrize("d", [2, 16, 64])
-@pytest.mark.parametrize("earlier", [0, 150_000])
+@pytest.mark.parametrize(("d", "earlier"), [*product([2, 16, 64], [0, 150_000]), (384, 0)])
 def test_a_one_percent_cluster_gets_its_own_id(d, earlier):
     X, y = blobs(earlier + 20_000, d, shares=(0.33, 0.33, 0.33, 0.01))
     clusterer = learned(X[(y < 3) | (np.arange(len(y)) >= earlier)])

@@ -27,7 +27,7 @@ MARGIN_POWER = 1 / 3
 MIN_BLUR = 0.02  # nodes on a few repeated rows have none
 # The higher peak's weight in the geometric mean of the two: a sparse cluster beside a dense one.
 HIGHER_PEAK_WEIGHT = 0.4
-# It counts as at most this many times the lower: a patch of noise, or a tail, beside a dense cluster.
+# A profile is scaled down to at most this many times the other: a patch of noise beside a dense cluster.
 MAX_CONTRAST = 4.0
 
 # Popular items make sharp peaks of their own, where nodes crowd. So when rows repeat, the density on a border
@@ -75,11 +75,13 @@ def is_gap(groups: Groups, profiles: Profiles, a: int, b: int, criteria: GapCrit
         return False
     from_a, peak_a = profile(groups, profiles, a, index)
     from_b, peak_b = profile(groups, profiles, b, index)
-    contrast = min(max(peak_a / peak_b, peak_b / peak_a), MAX_CONTRAST)
-    peak = min(peak_a, peak_b) * contrast**HIGHER_PEAK_WEIGHT
+    lower = min(peak_a, peak_b)
+    higher = min(max(peak_a, peak_b), MAX_CONTRAST * lower)
+    peak = lower * (higher / lower) ** HIGHER_PEAK_WEIGHT
+    from_profiles = from_a * min(higher / peak_a, 1.0) + from_b * min(higher / peak_b, 1.0)
     margin = MARGIN * (PLANE_BLUR / max(blur, MIN_BLUR)) ** MARGIN_POWER
     error = margin * math.sqrt(criteria.dispersion / length)
-    return bool(math.sqrt(from_edges + blur * (from_a + from_b)) + error < limit * math.sqrt(peak))
+    return bool(math.sqrt(from_edges + blur * from_profiles) + error < limit * math.sqrt(peak))
 
 
 @step
