@@ -17,11 +17,11 @@ from eddyline.cae.default.profiles import Profiles, profile
 from eddyline.compiled import Record, step
 
 # In a plane, a gap has under about half the density of the peaks. Any more cuts up a uniform region.
-LIMIT = 0.71
+LIMIT = 0.68
 # The limit rises this fast with blur, since wide nodes hide a dip: handwritten digits.
-LIMIT_PER_BLUR = 0.5
+LIMIT_PER_BLUR = 0.7
 # The margin for sampling error, in roots of rows: a small sample of one Gaussian.
-MARGIN = 1.22
+MARGIN = 1.15
 # The margin grows by this power as blur falls, since a thin shape has many places to dip by chance: a ring.
 MARGIN_POWER = 1 / 3
 MIN_BLUR = 0.02  # nodes on a few repeated rows have none

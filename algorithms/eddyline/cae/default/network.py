@@ -49,8 +49,8 @@ MIN_CLUSTER_ROWS = 25
 MIN_CLUSTER_SHARE = 1 / 1600
 
 # Nodes move, divide and merge, so their masses and edges have this relative error at any count of rows.
-# Fitted: two moons of 5,000 rows.
-MASS_ERROR = 0.07
+# Fitted: a thick ring on a long stream.
+MASS_ERROR = 0.125
 
 # A merged id never comes back, so on a long stream one odd review must not be enough to change ids.
 SETTLED_PATIENCE = Patience(split=3, merge=3)
