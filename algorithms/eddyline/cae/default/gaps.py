@@ -32,9 +32,9 @@ MAX_CONTRAST = 4.0
 
 # Popular items make sharp peaks of their own, where nodes crowd. So when rows repeat, the density on a border
 # is multiplied by a power of its edges' length against the usual, up to a cap: the colours of pixels.
-USUAL_LENGTH = 0.71  # in kernel half-widths
+USUAL_LENGTH = 0.79  # in kernel half-widths
 MAX_STRETCH = 3.0
-STRETCH_POWER = 1.75
+STRETCH_POWER = 2.0
 
 # How far a mature stream favours the clusters that it has. Without it, ids come and go.
 HYSTERESIS = 0.3
