@@ -18,13 +18,17 @@ from eddyline.compiled import Record, step
 
 # In a plane, a gap has under about half the density of the peaks. Any more cuts up a uniform region.
 LIMIT = 0.68
-# The limit rises this fast with blur, since wide nodes hide a dip: handwritten digits.
+# The limit rises this fast with blur beyond a plane's, since wide nodes hide a dip: handwritten digits.
 LIMIT_PER_BLUR = 0.7
 # The margin for sampling error, in roots of rows: a small sample of one Gaussian.
 MARGIN = 1.15
 # The margin grows by this power as blur falls, since a thin shape has many places to dip by chance: a ring.
 MARGIN_POWER = 1 / 3
 MIN_BLUR = 0.02  # nodes on a few repeated rows have none
+# Nodes move, divide and merge, so their masses and edges have this relative error at any count of rows: a
+# thick ring on a long stream. It counts in full only among this many nodes: a hundred clusters in a row.
+MASS_ERROR = 0.125
+MANY_NODES = 16
 # The higher peak's weight in the geometric mean of the two: a sparse cluster beside a dense one.
 HIGHER_PEAK_WEIGHT = 0.4
 # A profile is scaled down to at most this many times the other: a patch of noise beside a dense cluster.
@@ -51,7 +55,8 @@ class GapCriteria(NamedTuple):
     maturity: float  # rises from 0 to 1 as the stream goes on
     independence: float  # below 1 when rows stay near their predecessors, and so are weaker evidence
     row_worth: float  # what a row counts for: less than 1 when rows repeat, or are not independent
-    dispersion: float  # a count's variance over its mean: 1 if sampling were the only error
+    dispersion: float  # a count's variance over its mean: above 1 for the same reasons
+    node_mass: float  # the mean
     min_radius: float
 
 
@@ -62,10 +67,10 @@ def is_gap(groups: Groups, profiles: Profiles, a: int, b: int, criteria: GapCrit
     length, blur = border.cut / border.flux, border.blur / border.cut
     # Negative within one of the present clusters, and positive between two.
     bias = HYSTERESIS * criteria.maturity * (1 - 2 * border.inside / border.cut)
-    is_light = min(groups.mass[a], groups.mass[b]) < criteria.min_mass * (1 - bias) ** 2
-    if is_light or length < MIN_LENGTH * criteria.min_radius:
+    lighter = min(groups.mass[a], groups.mass[b])
+    if lighter < criteria.min_mass * (1 - bias) ** 2 or length < MIN_LENGTH * criteria.min_radius:
         return False
-    limit = LIMIT + LIMIT_PER_BLUR * (blur - PLANE_BLUR)
+    limit = LIMIT + LIMIT_PER_BLUR * max(blur - PLANE_BLUR, 0.0)
     limit *= caution(groups.nodes[a], groups.nodes[b], bias, criteria)
     # An edge counts about half of the rows along its length, so twice the flux is a density. The profiles
     # give a second estimate, which gets more weight as the edges get more blurred.
@@ -80,7 +85,8 @@ def is_gap(groups: Groups, profiles: Profiles, a: int, b: int, criteria: GapCrit
     peak = lower * (higher / lower) ** HIGHER_PEAK_WEIGHT
     from_profiles = from_a * min(higher / peak_a, 1.0) + from_b * min(higher / peak_b, 1.0)
     margin = MARGIN * (PLANE_BLUR / max(blur, MIN_BLUR)) ** MARGIN_POWER
-    error = margin * math.sqrt(criteria.dispersion / length)
+    dispersion = criteria.dispersion + MASS_ERROR**2 * min(criteria.node_mass, lighter / MANY_NODES)
+    error = margin * math.sqrt(dispersion / length)
     return bool(math.sqrt(from_edges + blur * from_profiles) + error < limit * math.sqrt(peak))
 
 

@@ -48,9 +48,6 @@ FREE_REPEATS = 64
 MIN_CLUSTER_ROWS = 25
 MIN_CLUSTER_SHARE = 1 / 1600
 
-# Nodes move, divide and merge, so their masses and edges have this relative error at any count of rows.
-# Fitted: a thick ring on a long stream.
-MASS_ERROR = 0.125
 # A count's variance grows by this power of how often rows repeat. Fitted: it is under 1 because repeats,
 # though no new evidence, do settle the nodes.
 REPEAT_POWER = 0.85
@@ -157,13 +154,13 @@ class Network:
     def _gap_criteria(self, seq: int, distinct_share: float) -> GapCriteria:
         total, independence = float(self.nodes["mass"].sum()), self._independence()
         least_rows = min(MIN_CLUSTER_ROWS / independence**2, total / 12)
-        sampling_variance = distinct_share**-REPEAT_POWER / independence**2
         return GapCriteria(
             min_mass=max(least_rows, MIN_CLUSTER_SHARE * min(total, HORIZON)),
             maturity=seq**2 / (seq**2 + SETTLING_ROWS**2),
             independence=independence,
             row_worth=distinct_share * independence**2,
-            dispersion=sampling_variance + MASS_ERROR**2 * total / len(self.nodes),
+            dispersion=distinct_share**-REPEAT_POWER / independence**2,
+            node_mass=total / len(self.nodes),
             min_radius=float(self._graph.totals["min_radius"][0]),
         )
 

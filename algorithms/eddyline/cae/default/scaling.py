@@ -13,7 +13,7 @@ from eddyline.compiled import kernel, step
 # A feature's bandwidth, in units of its scale. It is wide because the kernel's only job is to cap outliers.
 KERNEL_WIDTH = 16.0
 # The least radius that is worth resolving, in the same units. Fitted: it parts 100 clusters in a row.
-MIN_RADIUS = 0.018
+MIN_RADIUS = 0.012
 # A feature in which the clusters differ gets a narrower bandwidth. Its relevance is the factor, up to this.
 MAX_RELEVANCE = 3.0
 # A multimodal feature is weighted up until there is, in effect, one in this many. Fitted: five blobs that
