@@ -20,7 +20,7 @@ from eddyline.monitor.explain.findings import (
     rate_severity,
     severity,
 )
-from eddyline.monitor.explain.subjects import subject_of
+from eddyline.monitor.explain.subjects import Subject, subject_of
 from eddyline.monitor.recent import Rows
 from eddyline.monitor.reference import Profile
 
@@ -93,7 +93,7 @@ def explain_concept(alarm: Alarm, stream: Stream) -> Finding:
         subject.cluster,
         subject.clusters,
         concepts,
-        *_traffic(subject.weights, window),
+        *_labelled_traffic(subject, window, rows, stream),
         theta=window.outside[concepts].sum() / max(window.counts[concepts].sum(), 1),
         severity=severity(changes[0].shift_sd if changes else 0, window.usual_shares[concepts].sum()),
         first_seq=alarm.first_seq,
@@ -253,6 +253,18 @@ def _moved_alike(
 def _traffic(weights: Floats, window: ConceptWindow) -> tuple[Traffic, Traffic]:
     usual, count = float(weights @ window.usual_shares), float(weights @ window.counts)
     return Traffic(usual * window.baseline_rows, usual), Traffic(count, count / max(window.counts.sum(), 1))
+
+
+def _labelled_traffic(
+    subject: Subject, window: ConceptWindow, rows: Rows, stream: Stream
+) -> tuple[Traffic, Traffic]:
+    """A concept may span clusters, and its old mix of them does not hold once it has changed."""
+    usual, current = _traffic(subject.weights, window)
+    if subject.cluster is None or not len(rows.labels):
+        return usual, current
+    own = [c for c in np.unique(rows.labels).tolist() if stream.current_id(c) == subject.cluster]
+    share = float(np.isin(rows.labels, own).mean())
+    return usual, Traffic(share * float(window.counts.sum()), share)
 
 
 def _has_vanished(own: Mask, share: float) -> bool:
