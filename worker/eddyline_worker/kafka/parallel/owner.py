@@ -52,8 +52,8 @@ class Owner:
 
     @property
     def is_holding_up(self) -> bool:
-        """Whether a worker is near the end of its lead."""
-        version, waiting = self._published, self._pool.sizes
+        """Whether a worker is near the end of its lead, and learning would help it."""
+        version, waiting = self._published, {} if self._pool.is_blocked else self._pool.sizes
         return bool(version and any(4 * rows > self._quota.lead(version, p) for p, rows in waiting.items()))
 
     def next_rows(self) -> tuple[Batch, float]:

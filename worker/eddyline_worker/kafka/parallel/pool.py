@@ -94,6 +94,11 @@ class Pool:
         return [p for p, end in self._ends.items() if self._queues[p].next_offset < end]
 
     @property
+    def is_blocked(self) -> bool:
+        """Whether no row can leave until another sample comes."""
+        return any(not self._queues[partition].pieces for partition in self.awaited)
+
+    @property
     def needs_ends(self) -> bool:
         return not self._ends and bool(self.sizes)
 
@@ -117,6 +122,8 @@ class Pool:
         self._ends = ends | {p: max(first, ends.get(p, 0)) for p, first in firsts.items()}
 
     def take(self, most: int) -> Taken:
+        if self.is_blocked:
+            return Taken(0, Batch.empty())
         queues, awaited = {p: self._queues[p] for p in self._ends}, self.awaited
         stamps = {p: queue.column("timestamps")[: self._due(p)] for p, queue in queues.items()}
         if not any(map(len, stamps.values())):
