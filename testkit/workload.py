@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from eddyline import Monitor
+from eddyline.monitor.hashing import hash_ids
 from eddyline.table import Others, Table
 
 FEATURES = [f"features[{j}]" for j in range(4)]
@@ -192,7 +193,8 @@ def _run_offline(workload, assignments, policies, weights):
         part, weight = assignments[start:stop], weights.get(start, weight)
         ids = np.array([a.id for a in part])
         refs = [{"partition": a.partition, "offset": a.offset, "id": a.id} for a in part]
-        result = monitor.update(workload.X[ids], (FIRST_MILLISECOND + ids) / 1000, refs, weight)
+        table = Table(workload.X[ids], Others.none(len(ids)), hash_ids(ids.tolist()))
+        result = monitor.update(table, (FIRST_MILLISECOND + ids) / 1000, refs, weight)
         different += _count_different(part, result)
         events += result.events
     return different, events
