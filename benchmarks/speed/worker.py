@@ -97,7 +97,7 @@ def loop(name):
 
 def contend(trial, program, flags=()):
     """Start a contender in a new group, on one core."""
-    trial.group = trial.environment["EDDYLINE_GROUP"] = f"{trial.group}x"
+    trial.start_afresh()
     worker = trial.start(*flags, program=program)
     psutil.Process(worker.process.pid).cpu_affinity([max(os.sched_getaffinity(0))])
     return worker

@@ -7,6 +7,7 @@ import numpy as np
 from eddyline.arrays import Floats, Mask
 from eddyline.icd3.scaling import NARROW, rescale
 from eddyline.monitor import wording
+from eddyline.monitor.descriptions import current_labels
 from eddyline.monitor.detect.alarms import Alarm, ConceptWindow
 from eddyline.monitor.events import Kind
 from eddyline.monitor.explain import groups
@@ -262,8 +263,7 @@ def _labelled_traffic(
     usual, current = _traffic(subject.weights, window)
     if subject.cluster is None or not len(rows.labels):
         return usual, current
-    own = [c for c in np.unique(rows.labels).tolist() if stream.current_id(c) == subject.cluster]
-    share = float(np.isin(rows.labels, own).mean())
+    share = float((current_labels(rows, stream.current_id) == subject.cluster).mean())
     return usual, Traffic(share * float(window.counts.sum()), share)
 
 
